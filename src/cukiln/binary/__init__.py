@@ -1,0 +1,1 @@
+"""What compiled code holds, read from its bytes."""

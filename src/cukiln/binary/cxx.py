@@ -1,0 +1,93 @@
+"""C++ names and types, as a demangler prints them."""
+
+import re
+
+import pycxxfilt
+
+_NUMBERS = {
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "short": "int16",
+    "unsigned short": "uint16",
+    "int": "int32",
+    "unsigned int": "uint32",
+    "long": "int64",
+    "unsigned long": "uint64",
+    "long long": "int64",
+    "unsigned long long": "uint64",
+    "__int128": "int128",
+    "unsigned __int128": "uint128",
+    "char8_t": "uint8",
+    "char16_t": "uint16",
+    "char32_t": "uint32",
+    "char": "char",
+    "bool": "bool",
+    "void": "void",
+    "float": "float32",
+    "double": "float64",
+    **dict.fromkeys(("__half", "__half2"), "float16"),
+    **dict.fromkeys(("__nv_bfloat16", "__nv_bfloat162"), "bfloat16"),
+    **{f"__nv_fp8{x}_e4m3": "float8_e4m3fn" for x in ("", "x2", "x4")},
+    **{f"__nv_fp8{x}_e5m2": "float8_e5m2" for x in ("", "x2", "x4")},
+    **{f"__nv_fp8{x}_e8m0": "float8_e8m0fnu" for x in ("", "x2", "x4")},
+    "dim3": "uint32",
+}
+_VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double)[1-4](?:_16a|_32a)?")
+_LANES = {"char": "int8", "short": "int16", "int": "int32", "float": "float32", "double": "float64"}
+_COMPLEX = re.compile(r"(?:cuda::std|thrust)::(?:\w+::)*complex<(float|double)>")
+# Scopes that the compiler adds and that no source can name.
+_HIDDEN_SCOPE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::")
+
+
+def demangle(symbol: str) -> str:
+    """The symbol as C++ spells it. One that is not mangled comes back as it is."""
+    try:
+        return _HIDDEN_SCOPE.sub("", pycxxfilt.itanium_demangle(symbol) or symbol)
+    except ValueError:
+        return symbol
+
+
+def split_function(symbol: str) -> tuple[str, str | None]:
+    """A kernel's qualified name and its parameter list, which an `extern "C"` symbol lacks."""
+    text = demangle(symbol).removeprefix("void ")
+    if not text.endswith(")"):
+        return text, None
+    depth = 0
+    for index in reversed(range(len(text))):
+        depth += {")": 1, "(": -1}.get(text[index], 0)
+        if depth == 0:
+            break
+    return text[:index], text[index + 1 : -1]
+
+
+def split_list(text: str) -> list[str]:
+    """Split at the commas that no bracket encloses."""
+    items, depth, start = [], 0, 0
+    for index, char in enumerate(text):
+        depth += (char in "<([{") - (char in ">)]}")
+        if char == "," and depth == 0:
+            items.append(text[start:index].strip())
+            start = index + 1
+    return [*items, text[start:].strip()] if text.strip() else []
+
+
+def template_arguments(text: str) -> list[str]:
+    """The arguments of `name<...>`."""
+    return split_list(text[text.index("<") + 1 : text.rindex(">")])
+
+
+def as_written(cxx_type: str) -> str:
+    """Turn a demangler's `float const*` into the usual `const float*`."""
+    match = re.fullmatch(r"([^*(]+?) ((?:const|volatile)(?: volatile)?)([*&].*)", cxx_type)
+    return f"{match[2]} {match[1]}{match[3]}" if match else cxx_type
+
+
+def dtype_of(cxx_type: str) -> str:
+    """The `Parameter.dtype` of an unqualified type. Pointers count as 64-bit numbers."""
+    if cxx_type in _NUMBERS:
+        return _NUMBERS[cxx_type]
+    if vector := _VECTOR.fullmatch(cxx_type):
+        return vector[1] + _LANES.get(vector[2], "int64")
+    if number := _COMPLEX.fullmatch(cxx_type):
+        return "complex64" if number[1] == "float" else "complex128"
+    return "uint64" if cxx_type.endswith("*") else "struct"

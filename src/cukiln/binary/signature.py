@@ -1,0 +1,68 @@
+"""The kernels and variables of compiled code, with their C++ types."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One kernel parameter.
+
+    `dtype` is the NumPy name of its numbers (`float32` for a `float`, a `const float*` or a
+    `float4`), or else `char`, `void` or `struct`. `item_size` and `alignment` are those of the
+    value, or of what a pointer points to; they are 0 for an incomplete type.
+    """
+
+    type: str
+    size: int
+    dtype: str = "struct"
+    item_size: int = 0
+    alignment: int = 0
+    pointer: bool = False
+    const: bool = False
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}".rstrip()
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """A kernel's signature and the resources that it uses."""
+
+    name: str
+    symbol: str
+    parameters: tuple[Parameter, ...]
+    registers: int
+    shared_bytes: int  # static only
+    stack_bytes: int
+    max_threads: int | None = None  # from __launch_bounds__
+    cluster: tuple[int, ...] | None = None  # from __cluster_dims__
+
+    @property
+    def signature(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.parameters))})"
+
+
+@dataclass(frozen=True)
+class VariableInfo:
+    """A `__device__` or `__constant__` variable. One that holds no plain numbers shows as bytes."""
+
+    name: str
+    symbol: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+# Bytes in each kind of number, by its NumPy name.
+DTYPE_SIZES = {
+    "bool": 1,
+    "char": 1,
+    **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64, 128)},
+    **{f"float{bits}": bits // 8 for bits in (16, 32, 64)},
+    "bfloat16": 2,
+    "float8_e4m3fn": 1,
+    "float8_e5m2": 1,
+    "float8_e8m0fnu": 1,
+    "complex64": 8,
+    "complex128": 16,
+}
