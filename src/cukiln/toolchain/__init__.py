@@ -1,0 +1,1 @@
+"""Finds the installed compilers and chooses one."""
