@@ -1,0 +1,150 @@
+"""Works out every header name that a macro could stand for.
+
+Conditions are not evaluated, so a macro has all the definitions that any scanned file gives it,
+and an operand is expanded once for each combination of them.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from cukiln.compiler.lexing import LITERAL
+
+_MAX_COMBINATIONS = 1024
+_MAX_STEPS = 2000
+_MAX_DEPTH = 64
+_TOKEN = re.compile(rf"{LITERAL}|\w+|##|\s+|.")
+_DEFINITION = re.compile(r"(\w+)(?:\(([^)]*)\))?(.*)")
+
+
+class TooComplexError(Exception):
+    """The names cannot be listed with confidence."""
+
+
+@dataclass(frozen=True)
+class _Macro:
+    parameters: tuple[str, ...] | None
+    body: str
+
+
+class Macros:
+    def __init__(self) -> None:
+        self._definitions: dict[str, dict[_Macro, None]] = {}
+
+    def define(self, text: str) -> None:
+        """Add what follows `#define`."""
+        if match := _DEFINITION.match(text):
+            names = None if match[2] is None else tuple(re.findall(r"\w+|\.\.\.", match[2]))
+            self._definitions.setdefault(match[1], {})[_Macro(names, match[3].strip())] = None
+
+    def reachable(self, text: str) -> list[str]:
+        """Every word of the text, and of the macros that those words lead to."""
+        words = list(dict.fromkeys(re.findall(r"\w+", text)))
+        seen = set(words)
+        for word in words:
+            for macro in self._definitions.get(word, ()):
+                new = [it for it in re.findall(r"\w+", macro.body) if it not in seen]
+                words += new
+                seen.update(new)
+        return words
+
+    def expansions(self, text: str) -> list[str]:
+        """Each text that this one could expand to."""
+        names = [word for word in self.reachable(text) if word in self._definitions]
+        while True:
+            # A macro may also be undefined where it is used: its name could be a folder's too.
+            choices = [(*self._definitions[name], None) for name in names]
+            if math.prod(map(len, choices)) > _MAX_COMBINATIONS:
+                choices = [it if len(it) > 2 else it[:1] for it in choices]
+            if math.prod(map(len, choices)) > _MAX_COMBINATIONS:
+                raise TooComplexError(text)
+            results = [
+                "".join(_Expansion(dict(zip(names, macros, strict=True))).run(_tokens(text)))
+                for macros in itertools.product(*choices)
+            ]
+            # Pasting can make the name of a macro that no text mentions.
+            pasted = self.reachable(" ".join(results))
+            more = [
+                it for it in dict.fromkeys(pasted) if it in self._definitions and it not in names
+            ]
+            if not more:
+                return list(dict.fromkeys(result.strip() for result in results))
+            names += more
+
+
+def _tokens(text: str) -> list[str]:
+    return [" " if token.isspace() else token for token in _TOKEN.findall(text)]
+
+
+def _stripped(tokens: list[str]) -> list[str]:
+    return _tokens("".join(tokens).strip())
+
+
+class _Expansion:
+    """One expansion, with one definition for each macro."""
+
+    def __init__(self, macros: Mapping[str, _Macro | None]) -> None:
+        self.macros = macros
+        self.steps = 0
+
+    def run(
+        self, tokens: list[str], active: frozenset[str] = frozenset(), depth: int = 0
+    ) -> list[str]:
+        done: list[str] = []
+        # Each token carries the macros that it came from, which may not expand inside themselves.
+        pending = [(token, active) for token in reversed(tokens)]
+        while pending:
+            token, hidden = pending.pop()
+            macro = None if token in hidden else self.macros.get(token)
+            arguments = _take_arguments(pending) if macro and macro.parameters is not None else []
+            if macro is None or arguments is None:
+                done.append(token)
+                continue
+            self.steps += 1
+            if self.steps + len(pending) > _MAX_STEPS or depth > _MAX_DEPTH:
+                raise TooComplexError(token)
+            body = list(self._substitute(macro, arguments, hidden, depth))
+            pending += [(it, hidden | {token}) for it in reversed(_tokens("".join(body)))]
+        return done
+
+    def _substitute(
+        self, macro: _Macro, arguments: list[list[str]], hidden: frozenset[str], depth: int
+    ) -> Iterator[str]:
+        parameters = macro.parameters or ()
+        values = dict(zip(parameters, map(_stripped, arguments), strict=False))
+        if "..." in parameters:
+            rest = arguments[parameters.index("...") :]
+            values["__VA_ARGS__"] = _stripped([",".join(map("".join, rest))])
+        body = ["", *_tokens(re.sub(r"\s*##\s*", "##", re.sub(r"#\s+", "#", macro.body))), ""]
+        for before, token, after in zip(body, body[1:], body[2:], strict=False):
+            if token == "##" or (token == "#" and after in values):
+                continue
+            if token not in values:
+                yield token
+            elif before == "#":
+                yield f'"{"".join(values[token])}"'
+            elif "##" in (before, after):
+                yield from values[token]
+            else:
+                yield from self.run(values[token], hidden, depth + 1)
+
+
+def _take_arguments(pending: list[tuple[str, frozenset[str]]]) -> list[list[str]] | None:
+    """Remove `(a, b)` from the end of the reversed tokens; None if no call is there."""
+    arguments: list[list[str]] = []
+    depth = 0
+    for index in reversed(range(len(pending))):
+        token = pending[index][0]
+        if depth == 0 and token not in ("(", " "):
+            return None
+        depth += (token == "(") - (token == ")")
+        if depth == 0 and token == ")":
+            del pending[index:]
+            return arguments
+        if depth == 1 and token in ("(", ","):
+            arguments.append([])
+        elif depth:
+            arguments[-1].append(token)
+    return None

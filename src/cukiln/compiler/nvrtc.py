@@ -1,0 +1,191 @@
+"""Compiles a job with NVRTC."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cukiln.binary.cubin import Cubin, read_cubin
+from cukiln.compiler import failures, pool, reflection
+from cukiln.compiler.build import Output, paths_of
+from cukiln.compiler.files import Place
+from cukiln.compiler.job import Job
+from cukiln.compiler.messages import parse_log, relocate
+from cukiln.compiler.mirror import line_directive, mirror
+from cukiln.compiler.reflection import Answers, Questions
+from cukiln.compiler.request import STRING_SOURCE_NAME
+from cukiln.errors import InputError
+from cukiln.log import log
+from cukiln.targets.target import Target
+
+# NVRTC has no `uint64_t` of its own. These agree with the definitions in `<cuda/std/cstdint>`.
+_INTEGERS = {
+    f"{sign}int{width}_t": f"{'unsigned' if sign else 'signed'} {base}"
+    for sign in ("", "u")
+    for width, base in {
+        8: "char",
+        16: "short",
+        32: "int",
+        64: "long long",
+        "ptr": "long long",
+    }.items()
+}
+_CLASH = re.compile(r"redeclar|already been declared|ambiguous|incompatible with")
+_OURS = "<cukiln>"
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """How to run NVRTC. The first attempt is optimistic, and a failure can revise it."""
+
+    target: Target
+    questions: Questions
+    unsure: str  # why the user's folders are read instead of the mirror
+    own_integers: frozenset[str] = frozenset()
+    strict_macros: bool = True
+
+
+def compile_job(job: Job, deadline: pool.Deadline, keep_sources_in: str | None = None) -> Output:
+    request = job.request
+    with mirror(job, keep_sources_in) as root:
+        compiler = _Compiler(job, root, deadline)
+        questions = reflection.first_questions(job.declarations, request.names)
+        attempt = _Attempt(job.target, questions, job.unsure)
+        while "failure" in (reply := compiler.run(attempt)):
+            revised = _revise(job, attempt, reply["log"])
+            if revised is None:
+                text = relocate(reply["log"], paths_of(compiler.places, request.roots))
+                raise failures.explain_failure(job, attempt.target, reply["failure"], text)
+            attempt = revised
+        if not reply["cubin"]:
+            raise InputError(
+                "With these options NVRTC makes no cubin",
+                cause="invalid-option",
+                evidence=f"Given: {' '.join(request.options)}",
+                fix="leave out the option that asks for another kind of output",
+            )
+        cubin = read_cubin(reply["cubin"])
+        answers = Answers(job.declarations, {it: reply["symbols"][it] for it in request.names})
+        answers.add(attempt.questions, reply["symbols"])
+        compiler.ask_about_the_rest(attempt, cubin, answers)
+    return Output(
+        target=str(attempt.target),
+        toolkit=str(job.toolkit.version),
+        cubin=reply["cubin"],
+        ptx=reply["ptx"],
+        log=reply["log"],
+        places=compiler.places,
+        kernels=answers.kernels(cubin),
+        variables=answers.variables(cubin),
+        unsure=attempt.unsure,
+    )
+
+
+def _revise(job: Job, attempt: _Attempt, text: str) -> _Attempt | None:
+    """Another attempt, if cukiln's own additions or its choice of target failed this one."""
+    errors = [it for it in parse_log(text) if it.severity == "error"]
+    clashes = " ".join(it.message for it in errors if _CLASH.search(it.message))
+    own = (set(re.findall(r"\w+", clashes)) & _INTEGERS.keys()) - attempt.own_integers
+    missing = failures.MISSING_HEADER.search(text)
+    if failures.redefined_defines(job, text):
+        return None
+    if own:
+        log(f"the source declares {', '.join(sorted(own))} itself")
+        return replace(attempt, own_integers=attempt.own_integers | own)
+    if attempt.strict_macros and failures.REDEFINED.search(text):
+        return replace(attempt, strict_macros=False)  # of the source's own: a mere warning
+    if missing and missing[1] not in job.spellings and not attempt.unsure:
+        return replace(attempt, unsure=f"no scan could foresee that it includes {missing[1]}")
+    if attempt.questions and any(it.file in (_OURS, "__nv_name_map") for it in errors):
+        log("a name guessed from the text does not compile")
+        return replace(attempt, questions=attempt.questions.without_those_in(text))
+    unsupported = "not supported on .target" in text or failures.NEEDS_SUFFIX.search(text)
+    if unsupported and job.may_specialize and not attempt.target.suffix:
+        log(f"{attempt.target} lacks an instruction of the source's; trying {attempt.target}a")
+        return replace(attempt, target=replace(attempt.target, suffix="a"))
+    return None
+
+
+class _Compiler:
+    """NVRTC, set up for one job and its mirror."""
+
+    def __init__(self, job: Job, root: str, deadline: pool.Deadline) -> None:
+        self.job, self.root, self.deadline = job, root, deadline
+        request = job.request
+        self.path = os.path.join(request.roots[0], request.name)
+        is_file = request.name != STRING_SOURCE_NAME
+        self.shown_as = request.name
+        if request.keeps_paths:
+            self.shown_as = os.path.realpath(self.path if is_file else root + self.path)
+        self.places: dict[str, Place] = {it.shown_as: it.place for it in job.headers}
+        if is_file:
+            self.places[self.shown_as] = 0, request.name
+
+    def run(self, attempt: _Attempt, *, syntax_only: bool = False) -> dict[str, Any]:
+        job = self.job
+        root = "" if attempt.unsure else self.root
+        # An absolute include would escape the mirror, but NVRTC looks at these stubs first.
+        stubs = {
+            it: os.fsencode(f'#include "{root}{it}"\n') for it in job.absolute_includes if root
+        }
+        names = [*job.request.names, *attempt.questions.expressions().values()]
+        options = self._options(attempt, root, syntax_only)
+        arguments = self._text(attempt), root + self.path, stubs, options, names
+        reply: dict[str, Any] = pool.call(job.toolkit, self.deadline, "compile", *arguments)
+        reply["log"] = reply["log"].replace(self.root + self.path + '"', self.shown_as + '"')
+        return reply
+
+    def ask_about_the_rest(self, attempt: _Attempt, cubin: Cubin, answers: Answers) -> None:
+        """Run a syntax-only pass for the kernels that are still untyped."""
+        declarations = self.job.declarations
+        untyped = [it for it in cubin.kernels if it.parameters and answers.parameters(it) is None]
+        batches = [untyped] if untyped else []
+        while batches:
+            batch = batches.pop()
+            log(f"asking for the signatures of {', '.join(it.name for it in batch)}")
+            questions = reflection.follow_up(batch, declarations)
+            reply = self.run(replace(attempt, questions=questions), syntax_only=True)
+            if "failure" not in reply:
+                answers.add(questions, reply["symbols"])
+            elif len(batch) > 1:  # one type that C++ cannot spell must not cost the others theirs
+                batches += batch[::2], batch[1::2]
+
+    def _text(self, attempt: _Attempt) -> bytes:
+        request = self.job.request
+        prelude = [
+            f"#ifndef {name}\ntypedef {base} {name};\n#endif\n"
+            for name, base in _INTEGERS.items()
+            if name not in attempt.own_integers
+        ]
+        prelude += ["#define __CUKILN_OWN_INTEGERS\n"] if attempt.own_integers else []
+        prelude += [f'#include "{name}"\n' for name in request.pre_includes]
+        # Stating each define again exposes a source that undefined it first.
+        restated = [f"#define {name} {value}\n" for name, value in request.defines]
+        epilogue = [*restated, attempt.questions.epilogue()]
+        return b"".join(
+            [
+                line_directive(_OURS) + os.fsencode("".join(prelude)),
+                line_directive(self.shown_as) + request.source + b"\n\n",
+                line_directive(_OURS) + os.fsencode("".join(epilogue)),
+            ]
+        )
+
+    def _options(self, attempt: _Attempt, root: str, syntax_only: bool) -> list[str]:
+        request, version = self.job.request, self.job.toolkit.version
+        folders = [root + it for it in request.roots[1:]] + list(self.job.system_dirs)
+        # Even for PTX: only a real target makes NVRTC check the inline assembly.
+        target = replace(attempt.target, virtual=syntax_only)
+        switches = {
+            "--device-debug": request.debug,
+            "--generate-line-info": request.lineinfo and not request.debug,
+            "--diag-error=47": attempt.strict_macros and bool(request.defines),
+            "--no-cache": version >= (12, 9),  # or NVRTC starts the driver, and can lose its log
+            "--fdevice-syntax-only": syntax_only and version >= (12, 4),
+        }
+        return [
+            f"--gpu-architecture={target}",
+            *(f"--define-macro={name}={value}" for name, value in request.defines),
+            *(f"--include-path={folder}" for folder in folders),
+            *request.options,
+            *(switch for switch, is_on in switches.items() if is_on),
+        ]

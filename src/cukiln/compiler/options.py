@@ -1,0 +1,115 @@
+"""Sorts a user's compiler options into those that cukiln must understand and those it passes on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from cukiln.errors import InputError
+
+# The options that take their value from the next word, under each of NVRTC's spellings.
+_WITH_VALUE = {
+    "-I": "--include-path",
+    "-D": "--define-macro",
+    "-U": "--undefine-macro",
+    "-include": "--pre-include",
+    "-Xptxas": "--ptxas-options",
+    "-std": "--std",
+    "-maxrregcount": "--maxrregcount",
+    "-diag-suppress": "--diag-suppress",
+    "-diag-error": "--diag-error",
+    "-diag-warn": "--diag-warn",
+}
+_REFUSED = {
+    name: (reason, fix)
+    for names, reason, fix in [
+        (
+            "arch gpu-architecture gencode generate-code code",
+            "The target also decides the toolkit, so it is not an option.",
+            "pass it as target= or --target",
+        ),
+        (
+            "pch create-pch use-pch pch-dir",
+            "NVRTC reuses a precompiled header after its files have changed.",
+            "leave it out",
+        ),
+        (
+            "rdc relocatable-device-code dc device-c dlto dlink-time-opt optix-ir "
+            "fdevice-syntax-only",
+            "It gives no loadable cubin.",
+            "leave it out",
+        ),
+        (
+            "time fdevice-time-trace use-bundled-headers options-file optf apply-controls "
+            "no-source-include",
+            "It changes which files are read or written, behind the cache's back.",
+            "leave it out",
+        ),
+    ]
+    for name in names.split()
+}
+_DEFAULTS = ("rdc=false", "relocatable-device-code=false")
+
+
+@dataclass
+class Options:
+    defines: list[tuple[str, str]] = field(default_factory=list)
+    include_dirs: list[str] = field(default_factory=list)
+    pre_includes: list[str] = field(default_factory=list)
+    debug: bool = False
+    lineinfo: bool = False
+    rest: list[str] = field(default_factory=list)
+
+
+def sort_options(words: Sequence[str]) -> Options:
+    options = Options()
+    for name, value in _pairs(iter(words)):
+        if name == "--include-path":
+            options.include_dirs.append(value)
+        elif name == "--define-macro":
+            options.defines.append(split_define(value))
+        elif name == "--pre-include":
+            options.pre_includes.append(value)
+        elif name in ("-G", "--device-debug") and not value:
+            options.debug = True
+        elif name in ("-lineinfo", "--generate-line-info") and not value:
+            options.lineinfo = True
+        else:
+            option = f"{name}={value}" if value else name
+            inner = value.replace(",", " ").split() if name == "--ptxas-options" else []
+            for word in (option, *inner):
+                _refuse_unsafe(word)
+            options.rest.append(option)
+    return options
+
+
+def split_define(text: str) -> tuple[str, str]:
+    """Read `NAME=VALUE`, or `NAME`, which compilers define as 1."""
+    name, equals, value = text.partition("=")
+    return name.strip(), value if equals else "1"
+
+
+def _pairs(words: Iterator[str]) -> Iterator[tuple[str, str]]:
+    """Each option's name and value, whether joined (`-Ia`, `-I=a`, `-I a`) or in two words."""
+    for word in filter(None, map(str.strip, words)):
+        if not word.startswith("-"):
+            raise _bad(word, "An option starts with a dash.", "join it to its option with =")
+        if word[:2] in _WITH_VALUE:
+            name, value = word[:2], word[2:].removeprefix("=").strip()
+        else:
+            head, _, tail = word.partition(" ")
+            name, _, value = word.partition("=") if "=" in head else (head, "", tail.strip())
+        name = _WITH_VALUE.get(name, name)
+        if not value and name in _WITH_VALUE.values() and not (value := next(words, "")):
+            raise _bad(word, "It needs a value.", "add one after it")
+        yield name, value
+
+
+def _refuse_unsafe(option: str) -> None:
+    bare = option.lstrip("-")
+    if (refusal := _REFUSED.get(bare.partition("=")[0])) and bare not in _DEFAULTS:
+        raise _bad(option, *refusal)
+
+
+def _bad(option: str, reason: str, fix: str) -> InputError:
+    return InputError(
+        f"The option {option} is refused", cause="invalid-option", evidence=reason, fix=fix
+    )

@@ -1,0 +1,180 @@
+"""Keeps NVRTC worker processes warm, and stops one that is late or interrupted."""
+
+import atexit
+import contextlib
+import os
+import pickle
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from typing import IO, Any, cast
+
+from cukiln.errors import CompilerCrashError, CompileTimeoutError, Error, ToolkitError
+from cukiln.log import log
+from cukiln.toolchain.toolkit import Toolkit
+
+_SCRIPT = os.path.join(os.path.dirname(__file__), "worker.py")
+_MAX_IDLE = min(os.cpu_count() or 1, 8)
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """A time limit that all the passes of one compile share."""
+
+    seconds: float | None
+    started: float
+
+    def remaining(self) -> float | None:
+        if self.seconds is None:
+            return None
+        return min(max(0.0, self.started + self.seconds - time.monotonic()), 1e6)
+
+
+def call(toolkit: Toolkit, deadline: Deadline, method: str, *arguments: object) -> Any:
+    """Run a method of `worker.Nvrtc` in an idle worker of this toolkit, or in a new one."""
+    worker = _take(toolkit)
+    try:
+        reply = worker.ask(method, arguments, deadline)
+    except BaseException:
+        worker.stop()
+        raise
+    with _lock:
+        _idle.append(worker)
+        surplus = _idle.pop(0) if len(_idle) > _MAX_IDLE else None
+    if surplus:
+        surplus.stop()
+    return reply
+
+
+class _Worker:
+    def __init__(self, toolkit: Toolkit) -> None:
+        self.toolkit = toolkit
+        self.identity = _identity(toolkit)
+        try:
+            self.stderr = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+            # It stays in our process group, so a terminal's Ctrl-C reaches it even when the
+            # compile runs on a thread that no KeyboardInterrupt can.
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-S", _SCRIPT, *toolkit.libraries],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self.stderr,
+                cwd="/",
+            )
+        except OSError as error:
+            raise ToolkitError(
+                "The compiler's process cannot be started",
+                cause="compiler-unusable",
+                evidence=str(error),
+                fix=f"check that {sys.executable} can be run and that TMPDIR can be written",
+            ) from error
+        self.requests = cast(IO[bytes], self.process.stdin)
+        self.replies = cast(IO[bytes], self.process.stdout)
+        _all.add(self)
+        log(f"started worker {self.process.pid} for {toolkit}")
+
+    def ask(self, method: str, arguments: tuple[object, ...], deadline: Deadline) -> Any:
+        try:
+            pickle.dump((method, arguments), self.requests)
+            self.requests.flush()
+            with selectors.DefaultSelector() as selector:
+                selector.register(self.replies, selectors.EVENT_READ)
+                if not selector.select(deadline.remaining()):
+                    raise CompileTimeoutError(
+                        f"The compile was stopped at its deadline of {deadline.seconds:g} s",
+                        cause="compile-timeout",
+                        fix=[
+                            "raise the timeout",
+                            "mark large device functions __noinline__, or unroll less",
+                        ],
+                    )
+            return pickle.load(self.replies)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            raise self._why_it_died() from None
+
+    def _why_it_died(self) -> Error | KeyboardInterrupt:
+        status = self.process.wait()
+        self.stderr.seek(0)
+        output = self.stderr.read()[-4000:].decode(errors="replace")
+        if status == -signal.SIGINT:
+            return KeyboardInterrupt()
+        if status > 0 and self.toolkit.root in output:  # the dynamic loader names the library
+            return ToolkitError(
+                f"The compiler of {self.toolkit} cannot be loaded",
+                cause="compiler-unusable",
+                fix=["reinstall that toolkit", "pin another with CUKILN_TOOLKIT"],
+                log=output,
+            )
+        how = (
+            f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
+        )
+        return CompilerCrashError(
+            f"The compiler of {self.toolkit} crashed",
+            cause="compiler-crash",
+            evidence=f"Its process ended with {how}.",
+            fix=[
+                *(["free some memory: it may have run out"] if status == -signal.SIGKILL else []),
+                "try another toolkit with CUKILN_TOOLKIT",
+            ],
+            log=output,
+        )
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        _all.discard(self)
+        for file in (self.requests, self.replies, self.stderr):
+            with contextlib.suppress(BrokenPipeError):
+                file.close()
+
+
+_all: set[_Worker] = set()
+_idle: list[_Worker] = []
+_disowned: list[_Worker] = []
+_lock = threading.Lock()
+
+
+def _identity(toolkit: Toolkit) -> tuple[object, ...]:
+    """Tells a library from one installed over it, which a warm worker has not loaded."""
+    return tuple((it, os.stat(it).st_ino, os.stat(it).st_ctime_ns) for it in toolkit.libraries)
+
+
+def _take(toolkit: Toolkit) -> _Worker:
+    identity = _identity(toolkit)
+    while True:
+        with _lock:
+            worker = next((it for it in reversed(_idle) if it.identity == identity), None)
+            if worker is None:
+                break
+            _idle.remove(worker)
+        if worker.process.poll() is None:
+            return worker
+        worker.stop()
+    return _Worker(toolkit)
+
+
+@atexit.register
+def stop_idle_workers() -> None:
+    while _idle:
+        _idle.pop().stop()
+
+
+def _disown_after_fork() -> None:
+    """The parent's workers are not the child's, and its copies of their pipes would outlive it."""
+    global _lock
+    _lock = threading.Lock()
+    with open(os.devnull, "r+b") as nothing:
+        for worker in _all:
+            for pipe in (worker.requests, worker.replies):
+                os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)
+    _disowned.extend(_all)  # dropping one would warn that its process still runs
+    _all.clear()
+    _idle.clear()
+
+
+os.register_at_fork(after_in_child=_disown_after_fork)

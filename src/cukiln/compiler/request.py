@@ -1,0 +1,164 @@
+"""What a user asked to compile, checked and put in one spelling."""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from cukiln.compiler import files
+from cukiln.compiler.options import sort_options
+from cukiln.errors import InputError
+
+StrPath = str | os.PathLike[str]
+Defines = Mapping[str, str | int | float | bool | None]
+
+# Raise this when the same request would now compile to something else: a new prelude or default
+# option, or more facts about each kernel. It is part of every key.
+RECIPE = 1
+
+STRING_SOURCE_NAME = "cukiln_source.cu"
+
+_FILE_NAME = re.compile(r"[^\n;{}#()]*\.(cu|cuh|c|cc|cpp|cxx|h|hpp|ptx|cubin|fatbin)\s*", re.I)
+_MACRO_NAME = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Request:
+    """`roots` are the source's folder, then the include folders, all absolute."""
+
+    source: bytes
+    name: str
+    roots: tuple[str, ...]
+    defines: tuple[tuple[str, str], ...]
+    pre_includes: tuple[str, ...]
+    options: tuple[str, ...]
+    names: tuple[str, ...]
+    debug: bool
+    lineinfo: bool
+
+    @property
+    def keeps_paths(self) -> bool:
+        """Whether the code will hold the sources' full paths, for a debugger or profiler."""
+        return self.debug or self.lineinfo
+
+    def key_parts(self) -> tuple[object, ...]:
+        """All but the source's text that bears on the code. Where the folders lie rarely does."""
+        roots = self.roots if self.keeps_paths else len(self.roots)
+        flags = self.options, self.debug, self.lineinfo
+        return RECIPE, self.name, roots, self.defines, self.pre_includes, self.names, flags
+
+
+def make_request(
+    source: StrPath,
+    *,
+    defines: Defines | None = None,
+    include_dirs: Iterable[StrPath] = (),
+    options: Iterable[str] = (),
+    names: Iterable[str] = (),
+    debug: bool = False,
+    lineinfo: bool = False,
+) -> Request:
+    text, path = _read_source(source)
+    flags = sort_options(_strings("options", options))
+    folders = [*_strings("include_dirs", include_dirs), *flags.include_dirs]
+    folder, name = os.path.split(path)
+    return Request(
+        source=text,
+        name=name,
+        roots=(folder, *map(_absolute, folders)),
+        defines=_defines({} if defines is None else defines, flags.defines),
+        pre_includes=tuple(flags.pre_includes),
+        options=tuple(flags.rest),
+        names=tuple(dict.fromkeys(map(str.strip, _strings("names", names)))),
+        debug=bool(debug or flags.debug),
+        lineinfo=bool(lineinfo or flags.lineinfo),
+    )
+
+
+def _absolute(path: str) -> str:
+    # Not abspath: folding "link/.." by its spelling can lead to another folder.
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def _read_source(source: StrPath) -> tuple[bytes, str]:
+    if isinstance(source, str):
+        if len(source) < 4096 and _FILE_NAME.fullmatch(source) and not source.startswith("//"):
+            raise InputError(
+                f"{source!r} looks like a file name, but a str is compiled as code",
+                cause="invalid-source",
+                fix=f"pass Path({source!r})",
+            )
+        path, label = _absolute(STRING_SOURCE_NAME), "The source"
+        files.check_size(label, len(source))
+        text: bytes | None = files.clean(source.encode(errors="replace"))
+    elif isinstance(source, os.PathLike):
+        path, label = _absolute(_strings("source", [source])[0]), os.fspath(source)
+        status, text = files.read(path)
+    else:
+        raise _wrong("source", "a Path to a file or a str of code", source)
+    if text is None:
+        raise InputError(
+            f"{label} {'is not a file' if status else 'does not exist'}",
+            cause="source-missing",
+            evidence=f"Looked at {path}",
+            fix="give the path of a .cu file",
+        )
+    if b"\0" in text or not text or text.isspace():
+        raise InputError(
+            f"{label} holds no source code",
+            cause="invalid-source",
+            evidence="It has NUL bytes, as binary files do." if b"\0" in text else "It is empty.",
+            fix="give CUDA C++ text",
+        )
+    return text, path
+
+
+def _strings(what: str, values: Iterable[StrPath]) -> list[str]:
+    if isinstance(values, (str, bytes)) or not hasattr(values, "__iter__"):
+        raise _wrong(what, "a list", values)
+    texts = [os.fspath(it) if isinstance(it, os.PathLike) else it for it in values]
+    for text in texts:
+        if not isinstance(text, str) or "\0" in text or "\n" in text:
+            raise _wrong(f"Each of {what}", "one line of text", text)
+    return texts
+
+
+def _defines(given: Defines, from_options: list[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+    if not hasattr(given, "items"):
+        raise _wrong("defines", "a dict", given)
+    merged: dict[str, str] = {}
+    for name, value in (*given.items(), *from_options):
+        if not isinstance(name, str) or not _MACRO_NAME.fullmatch(name):
+            raise _wrong("A define's name", "a C identifier", name)
+        text = _macro_text(name, value)
+        if merged.setdefault(name, text) != text:
+            raise InputError(
+                f"{name} is defined twice",
+                cause="invalid-option",
+                evidence=f"Its values are {merged[name]} and {text}.",
+                fix="keep one of them",
+            )
+    return tuple(sorted(merged.items()))
+
+
+def _macro_text(name: str, value: object) -> str:
+    if value is None:
+        return "1"
+    if isinstance(value, str) and not re.search(r"[\0\r\n]|\\$", value):
+        return value.strip()
+    if isinstance(value, (int, numbers.Integral)):
+        return str(int(value))
+    if isinstance(value, numbers.Real) and math.isfinite(value):
+        return repr(float(value))
+    raise _wrong(f"The define {name}", "a finite number or one line of text", value)
+
+
+def _wrong(what: str, wanted: str, given: object) -> InputError:
+    return InputError(
+        f"{what} must be {wanted}",
+        cause="invalid-option",
+        evidence=f"Given: {given!r:.200}",
+        fix=f"pass {wanted}",
+    )

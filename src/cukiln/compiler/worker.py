@@ -1,0 +1,109 @@
+"""The process that runs NVRTC: `python worker.py LIBRARY...`.
+
+It is run as a file and imports only the standard library, so that it starts fast and whatever the
+user's program does to `sys.path`. Requests arrive pickled on stdin and replies leave on stdout.
+"""
+
+import ctypes
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any
+
+
+class Nvrtc:
+    def __init__(self, libraries: Sequence[str]) -> None:
+        # The builtins come first: some releases cannot find their own.
+        self.library = [ctypes.CDLL(path) for path in libraries][-1]
+        self.library.nvrtcGetErrorString.restype = c_char_p
+
+    def architectures(self) -> list[int]:
+        count = c_int()
+        self._call("nvrtcGetNumSupportedArchs", byref(count))
+        numbers = (c_int * count.value)()
+        self._call("nvrtcGetSupportedArchs", numbers)
+        return list(numbers)
+
+    def compile(
+        self,
+        source: bytes,
+        path: str,
+        stubs: dict[str, bytes],
+        options: list[str],
+        names: list[str],
+    ) -> dict[str, Any]:
+        program = c_void_p()
+        headers = len(stubs), _array(list(stubs.values())), _array(list(stubs))
+        self._call("nvrtcCreateProgram", byref(program), source, os.fsencode(path), *headers)
+        try:
+            for name in names:
+                self._call("nvrtcAddNameExpression", program, os.fsencode(name))
+            status = self.library.nvrtcCompileProgram(program, len(options), _array(options))
+            log = self._output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+            if status:
+                return {"failure": self.library.nvrtcGetErrorString(status).decode(), "log": log}
+            return {
+                "log": log,
+                "cubin": self._output(program, "CUBIN"),
+                "ptx": self._output(program, "PTX").rstrip(b"\0"),
+                "symbols": {name: self._symbol(program, name) for name in names},
+            }
+        finally:
+            self._call("nvrtcDestroyProgram", byref(program))
+
+    def _output(self, program: c_void_p, what: str) -> bytes:
+        size = c_size_t()
+        self._call(f"nvrtcGet{what}Size", program, byref(size))
+        buffer = ctypes.create_string_buffer(size.value + 1)
+        if size.value:
+            self._call(f"nvrtcGet{what}", program, buffer)
+        return buffer.raw[:-1]
+
+    def _symbol(self, program: c_void_p, name: str) -> str:
+        symbol = c_char_p()
+        self._call("nvrtcGetLoweredName", program, os.fsencode(name), byref(symbol))
+        return (symbol.value or b"").decode()
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if status := getattr(self.library, function)(*arguments):
+            raise RuntimeError(f"{function}: {self.library.nvrtcGetErrorString(status).decode()}")
+
+
+def _array(texts: Sequence[str | bytes]) -> "ctypes.Array[c_char_p]":
+    return (c_char_p * len(texts))(*map(os.fsencode, texts))
+
+
+def _listen(requests: "queue.SimpleQueue[Any]") -> None:
+    """Reads on a thread of its own, so that the parent's death ends even a running compile."""
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own would wait for NVRTC
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what NVRTC prints must not mix with the replies
+    nvrtc = Nvrtc(sys.argv[1:])
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    while True:
+        method, arguments = requests.get()
+        pickle.dump(getattr(nvrtc, method)(*arguments), replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Exception as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)  # a normal exit would wait for the lock on stdin
