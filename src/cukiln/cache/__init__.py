@@ -1,0 +1,1 @@
+"""Stores bytes under content keys. Knows no compiler."""

@@ -1,0 +1,81 @@
+"""Content fingerprints of large installed files, remembered so that each is hashed once.
+
+A fingerprint is remembered under the files' sizes, inodes, and modification and change times.
+No program can set a change time back, so an edit that keeps size and mtime is still noticed.
+"""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+
+from cukiln.cache.store import Store, digest
+
+# Some file systems keep times to the second, so a younger file could change again unseen.
+_SETTLED_NS = 2_000_000_000
+# Walking a toolkit's headers takes milliseconds, many times the rest of a hit.
+_WALK_VALID_SECONDS = 1.0
+
+_by_stamps: dict[tuple[object, ...], str] = {}
+_walked: dict[tuple[str, ...], tuple[float, str]] = {}
+
+
+def of_files(store: Store, paths: Sequence[str]) -> str:
+    """The fingerprint of the files' contents, wherever they lie. Raises OSError if one is gone."""
+    stamps = tuple(map(_stamp, paths))
+    if stamps not in _by_stamps:
+        fingerprint, settled = _remembered(store, paths, (), stamps)
+        if not settled:
+            return fingerprint
+        _by_stamps[stamps] = fingerprint
+    return _by_stamps[stamps]
+
+
+def of_folders(store: Store, folders: tuple[str, ...], *, fresh: bool) -> str:
+    """The fingerprint of every file below the folders: up to a second old, unless `fresh`."""
+    checked, fingerprint = _walked.get(folders, (0.0, ""))
+    if fresh or not fingerprint or time.monotonic() - checked > _WALK_VALID_SECONDS:
+        outermost = [it for it in folders if os.path.dirname(it) not in folders]
+        files = [(folder, name) for folder in outermost for name in _names_below(folder, "", ())]
+        paths = [f"{folder}/{name}" for folder, name in files]
+        names = tuple(name for _, name in files)
+        fingerprint, _ = _remembered(store, paths, names, tuple(map(_stamp, paths)))
+        _walked[folders] = time.monotonic(), fingerprint
+    return fingerprint
+
+
+def _remembered(
+    store: Store, paths: Sequence[str], names: tuple[str, ...], stamps: tuple[tuple[int, ...], ...]
+) -> tuple[str, bool]:
+    """The fingerprint, and whether the files are old enough for it to be remembered."""
+    key = digest(tuple(paths), stamps)
+    if record := store.read("fingerprints", key):
+        return record["sha256"].decode(), True
+    settled = all(abs(time.time_ns() - stamp[0]) > _SETTLED_NS for stamp in stamps)
+    fingerprint = digest(names, tuple(map(_content, paths)))
+    if settled:
+        store.write("fingerprints", key, {"sha256": fingerprint.encode()})
+    return fingerprint, settled
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    status = os.stat(path)
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _content(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _names_below(folder: str, prefix: str, links: tuple[str, ...]) -> Iterator[str]:
+    with os.scandir(f"{folder}/{prefix}") as scan:
+        entries = sorted(scan, key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.is_file():
+            if not entry.name.endswith(".py"):
+                yield prefix + entry.name
+        elif entry.is_dir() and entry.name != "__pycache__":
+            link = (os.path.realpath(entry.path),) if entry.is_symlink() else ()
+            if not (link and link[0] in links):  # a link that leads round in a circle
+                yield from _names_below(folder, f"{prefix}{entry.name}/", links + link)
