@@ -1,0 +1,1 @@
+"""Loads and launches code through the CUDA driver. Knows neither compiler nor cache."""

@@ -1,0 +1,69 @@
+from typing import Any, final
+
+from cukiln.runtime.frameworks import Framework
+
+# Address, DLPack device type, device, dtype code, contiguous, read-only.
+_View = tuple[int, int, int, int, bool, bool]
+
+frameworks: dict[type, Framework]
+
+class Kernel:
+    def __init__(
+        self,
+        driver: bytes,
+        context: int,
+        device: int,
+        parameters: list[tuple[str, int, int, bool, bool]],
+        /,
+    ) -> None:
+        """Each parameter is its kind, size, alignment, whether it writes, and takes any dtype."""
+
+    def __getitem__(self, key: tuple[Any, Any], /) -> Launch: ...
+    def _bind(self, function: int, code: object, /) -> None:
+        """Send all later launches to `function`, and keep `code` alive for it."""
+
+    def _approve(self, index: int, dtype: int, /) -> None:
+        """Let arrays of this dtype pass for a parameter without asking Python."""
+
+    def _prepare(
+        self,
+        settings: object,
+        grid: tuple[int, ...],
+        block: tuple[int, ...],
+        shared_bytes: int,
+        stream: int | None,
+        cluster: tuple[int, ...],
+        cooperative: bool,
+        programmatic: bool,
+        carveout: int,
+        ordered: bool,
+        /,
+    ) -> Launch: ...
+
+@final
+class Launch:
+    def __call__(self, *arguments: object) -> None: ...
+    def _submit(self, stream: int, arguments: tuple[object, ...], /) -> None:
+        """Launch with arguments whose arrays have been checked and replaced by addresses."""
+
+class Memory:
+    _address: int
+    _device: int
+    _dtype: int
+
+@final
+class Relaxed:
+    def __new__(cls, target: object, any_dtype: bool, /) -> Relaxed: ...
+    @property
+    def target(self) -> object: ...
+    @property
+    def any_dtype(self) -> bool: ...
+
+def read_array(framework: Framework, array: object, /) -> _View: ...
+def read_capsule(capsule: object, /) -> _View: ...
+def read_stream(framework: Framework, device: int, /) -> int: ...
+def exchange_table(capsule: object, /) -> int:
+    """The address of a usable DLPack exchange table, or 0."""
+
+def bypass(flag: bool, /) -> None:
+    """Send every launch through `Kernel._launch_checked`."""

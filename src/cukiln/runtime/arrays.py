@@ -1,0 +1,157 @@
+"""Reads any GPU array, and checks it against a pointer parameter."""
+
+import math
+import numbers
+from ctypes import byref, c_int
+from typing import Any, NamedTuple
+
+from cukiln.binary.signature import Parameter
+from cukiln.runtime import _launcher, dtypes
+from cukiln.runtime.devices import Device, whole_number
+from cukiln.runtime.driver import Driver
+from cukiln.runtime.streams import LEGACY_STREAM
+from cukiln.runtime.values import MismatchError
+
+_HOST, CUDA, _MANAGED = 1, 2, 13  # DLPack's device types
+_POINTER_DEVICE = 9
+_COMPLEX_AS_PAIRS = {"float32": "complex64", "float64": "complex128"}
+
+
+class View(NamedTuple):
+    address: int
+    device_type: int
+    device: int
+    dtype: int
+    contiguous: bool
+    read_only: bool
+
+
+def pointer(target: object) -> object:
+    """Pass an address, or an array of any dtype and layout, for a pointer parameter.
+
+    An address is not checked at all. An array still has its device, alignment and writability
+    checked, and keeps its stream order.
+    """
+    is_address = isinstance(target, (int, numbers.Integral))
+    return _launcher.Relaxed(whole_number("An address", target) if is_address else target, True)
+
+
+def strided(array: object) -> object:
+    """Pass a view that is not contiguous, as the address of its first item. The rest is checked."""
+    return _launcher.Relaxed(array, False)
+
+
+def view_in_framework(framework: Any, array: Any, driver: Driver) -> View:
+    try:
+        view = View(*_launcher.read_array(framework, array))
+    except Exception as error:
+        # DLPack has no records, but CuPy's arrays can hold them.
+        if getattr(getattr(array, "dtype", None), "kind", "") == "V":
+            return view_by_interface(array.__cuda_array_interface__, driver)
+        raise _unreadable(array, error) from None
+    if framework.table and any(getattr(array, it, bool)() for it in ("is_conj", "is_neg")):
+        raise MismatchError("a lazily conjugated view", "call resolve_conj() and resolve_neg()")
+    return view
+
+
+def view_by_dlpack(array: Any, stream: int) -> tuple[View, object]:
+    """Have the array's library order `stream` after its own work. Keep the capsule until done."""
+    try:
+        device_type, device = array.__dlpack_device__()
+        if device_type not in (CUDA, _MANAGED):
+            return View(0, device_type, device, 0, True, False), None
+        try:
+            capsule = array.__dlpack__(stream=stream or LEGACY_STREAM, max_version=(1, 0))
+        except TypeError:
+            capsule = array.__dlpack__(stream=stream or LEGACY_STREAM)
+        view = View(*_launcher.read_capsule(capsule))
+    except Exception as error:
+        raise _unreadable(array, error) from None
+    # JAX's arrays are immutable, whether or not their capsule says so.
+    is_jax = type(array).__module__.partition(".")[0] in ("jax", "jaxlib")
+    return view._replace(read_only=view.read_only or is_jax), capsule
+
+
+def view_by_interface(interface: dict[str, Any], driver: Driver) -> View:
+    import numpy
+
+    dtype, shape = numpy.dtype(interface["typestr"]), interface["shape"]
+    address, read_only = interface["data"]
+    contiguous = not math.prod(shape) or all(
+        extent == 1 or stride == dtype.itemsize * math.prod(shape[axis + 1 :])
+        for axis, (extent, stride) in enumerate(
+            zip(shape, interface.get("strides") or (), strict=False)
+        )
+    )
+    if not address:  # an empty array, which lies on no device in particular
+        return View(0, _MANAGED, 0, dtypes.code_of(dtype), True, read_only)
+    device = c_int()
+    unknown = driver.attempt("cuPointerGetAttribute", byref(device), _POINTER_DEVICE, address)
+    device_type = _HOST if unknown else CUDA
+    return View(address, device_type, device.value, dtypes.code_of(dtype), contiguous, read_only)
+
+
+def _unreadable(array: object, error: Exception) -> MismatchError:
+    reason = str(error).partition("\n")[0]
+    return MismatchError(
+        f"a {type(array).__name__} that cannot be read ({reason})", "pass a dense array on one GPU"
+    )
+
+
+def not_an_array(value: object) -> MismatchError:
+    if isinstance(value, int):
+        return MismatchError("int", "wrap an address in cukiln.pointer(), and check the order")
+    return MismatchError(type(value).__name__, "pass a GPU array, a cukiln.Buffer or None")
+
+
+def check(
+    view: View, parameter: Parameter, device: Device, *, any_dtype: bool, any_layout: bool
+) -> None:
+    given = dtypes.name_of(view.dtype)
+    if view.device_type not in (CUDA, _MANAGED):
+        raise MismatchError("a host array", "move it to the GPU, or use cukiln.Buffer.from_numpy()")
+    if view.device_type == CUDA and view.device != device.index:
+        raise MismatchError(
+            f"{given} on GPU {view.device}",
+            f"move it to GPU {device.index}, where the kernel is loaded",
+            f"load the module with device={view.device}",
+        )
+    if not any_dtype and not _accepts(parameter, view.dtype):
+        wanted = (
+            f"{parameter.item_size}-byte items" if parameter.dtype == "struct" else parameter.dtype
+        )
+        raise MismatchError(
+            given, f"convert it to {wanted}", "wrap it in cukiln.pointer() to reinterpret its bytes"
+        )
+    if not any_layout and not view.contiguous:
+        raise MismatchError(
+            f"a strided view of {given}",
+            "make it contiguous",
+            "wrap it in cukiln.strided() if the kernel follows its strides",
+        )
+    if view.read_only and not parameter.const:
+        raise MismatchError(
+            f"read-only {given}",
+            "declare the parameter const",
+            "write to a PyTorch or CuPy array or a cukiln.Buffer: JAX arrays are inputs only",
+        )
+    if parameter.alignment and (excess := view.address % parameter.alignment):
+        raise MismatchError(
+            f"{given} that starts {excess} bytes past a multiple of {parameter.alignment}",
+            "start the view at an aligned item, or copy it",
+        )
+
+
+def _accepts(parameter: Parameter, dtype: int) -> bool:
+    given, size = dtypes.name_of(dtype), dtypes.size_of(dtype)
+    match parameter.dtype:
+        case "void":
+            return True
+        case "char":
+            return given in ("int8", "uint8")
+        case "struct":  # its members are unknown, so only the size can be compared
+            return given == "uint8" or parameter.item_size in (0, size)
+        case "uint64" if parameter.type.count("*") > 1:  # a table of addresses
+            return given in ("int64", "uint64")
+    as_pairs = given == _COMPLEX_AS_PAIRS.get(parameter.dtype) and size == parameter.item_size
+    return given == parameter.dtype or as_pairs

@@ -1,0 +1,141 @@
+"""Device memory for programs with no framework. NumPy is imported only once it is needed."""
+
+import math
+from collections.abc import Sequence
+from ctypes import c_uint64
+from typing import TYPE_CHECKING, Any
+
+from cukiln.errors import ArgumentError, InputError
+from cukiln.runtime import _launcher, devices, dtypes
+from cukiln.runtime.devices import Device, Resource, whole_number
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+
+class Buffer(_launcher.Memory):
+    """A contiguous array on a GPU, zeroed at first.
+
+    It belongs to no stream: each transfer waits for all work on the GPU, and is complete when it
+    returns.
+    """
+
+    def __init__(
+        self, shape: int | Sequence[int], dtype: "DTypeLike", device: int | Device | None = None
+    ) -> None:
+        extents = shape if isinstance(shape, Sequence) else (shape,)
+        self._describe(devices.device(device), extents, dtype)
+        with self.device._context as driver:
+            size = whole_number("A buffer's size", max(self.nbytes, 1))
+            self._address = driver.get(c_uint64, "cuMemAlloc_v2", size)
+            self._owner: object = Resource(self.device._context, self._address, "cuMemFree_v2")
+            driver.call("cuMemsetD8_v2", self._address, 0, self.nbytes)
+            driver.call("cuCtxSynchronize")
+
+    @classmethod
+    def from_numpy(cls, values: "ArrayLike", device: int | Device | None = None) -> "Buffer":
+        import numpy
+
+        array = numpy.asarray(values)
+        buffer = cls(array.shape, array.dtype, device)
+        buffer.write(array)
+        return buffer
+
+    @classmethod
+    def _borrow(
+        cls, owner: object, address: int, shape: Sequence[int], dtype: "DTypeLike", device: Device
+    ) -> "Buffer":
+        buffer = cls.__new__(cls)
+        buffer._describe(device, shape, dtype)
+        buffer._address, buffer._owner = address, owner
+        return buffer
+
+    def _describe(self, device: Device, shape: Sequence[int], dtype: "DTypeLike") -> None:
+        import numpy
+
+        try:
+            item = numpy.dtype(dtype)
+            if item.hasobject or item.shape or not item.itemsize:
+                raise TypeError(f"{item} is neither a number nor a record of numbers")
+        except TypeError as error:
+            raise InputError(
+                f"A buffer cannot hold {dtype!r}",
+                cause="invalid-option",
+                evidence=str(error),
+                fix="pass a NumPy dtype, such as numpy.float32",
+            ) from None
+        self.device = device
+        self.shape = tuple(whole_number("Each extent of a shape", it) for it in shape)
+        self.dtype = item.newbyteorder("=")
+        self._device, self._dtype = device.index, dtypes.code_of(self.dtype)
+
+    def __repr__(self) -> str:
+        return f"<cukiln.Buffer {self.dtype}{list(self.shape)} on GPU {self.device.index}>"
+
+    @property
+    def address(self) -> int:
+        return self._address
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * int(self.dtype.itemsize)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        layout = {"shape": self.shape, "typestr": self.dtype.str, "descr": self.dtype.descr}
+        return layout | {"data": (self.address, False), "strides": None, "version": 3}
+
+    def numpy(self) -> "NDArray[Any]":
+        """A copy on the host."""
+        import numpy
+
+        array = numpy.empty(self.shape, self.dtype)
+        with self.device._context as driver:
+            driver.call("cuCtxSynchronize")
+            driver.call("cuMemcpyDtoH_v2", array.ctypes.data, self.address, self.nbytes)
+        return array
+
+    def write(self, values: object) -> None:
+        """Replace the contents.
+
+        Python numbers are converted. An array must have the buffer's dtype and number of items;
+        a buffer of bytes takes any object of its size that has the buffer protocol.
+        """
+        array = self._host_copy(values)
+        with self.device._context as driver:
+            driver.call("cuCtxSynchronize")
+            driver.call("cuMemcpyHtoD_v2", self.address, array.ctypes.data, self.nbytes)
+            driver.call("cuCtxSynchronize")  # the copy may return before its data has arrived
+
+    def _host_copy(self, values: Any) -> "NDArray[Any]":
+        import numpy
+
+        try:
+            if isinstance(values, (int, float, complex, list, tuple)):
+                array = _converted(values, self.dtype)
+            elif self.dtype == numpy.uint8:
+                array = numpy.frombuffer(bytes(memoryview(values)), numpy.uint8)
+            else:
+                array = numpy.asarray(values)
+        except (TypeError, ValueError, ArithmeticError) as error:
+            given = f"a {type(values).__name__} ({error})"
+        else:
+            if array.dtype.newbyteorder("=") == self.dtype and array.nbytes == self.nbytes:
+                return numpy.ascontiguousarray(array, self.dtype)
+            given = f"{array.dtype}{list(array.shape)}"
+        raise ArgumentError(
+            f"The values do not fit: {given} given, {self.dtype}{list(self.shape)} wanted",
+            cause="argument-mismatch",
+            fix=f"pass {math.prod(self.shape)} of {self.dtype}, on the host",
+        )
+
+
+def _converted(numbers: Any, dtype: "Any") -> "NDArray[Any]":
+    """Python numbers as `dtype`. Raises where one would change by more than rounding."""
+    import numpy
+
+    with numpy.errstate(over="raise"):
+        array = numpy.array(numbers, dtype)
+    if dtype.kind in "iub" and not (array.astype(object) == numpy.array(numbers, object)).all():
+        raise ValueError(f"not every value is a {dtype}")
+    return array

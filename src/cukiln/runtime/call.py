@@ -1,0 +1,133 @@
+"""The general path of a launch: checks each array, and orders the streams that they belong to."""
+
+from typing import Any
+
+from cukiln.binary.signature import KernelInfo
+from cukiln.errors import ArgumentError, LaunchError
+from cukiln.runtime import _launcher, arrays, ordering, status
+from cukiln.runtime._launcher import Launch, Memory, Relaxed
+from cukiln.runtime.arrays import View
+from cukiln.runtime.devices import Device
+from cukiln.runtime.frameworks import framework_of
+from cukiln.runtime.streams import stream_handle
+from cukiln.runtime.values import MismatchError
+
+
+def mismatch(kernel: KernelInfo, index: int, error: MismatchError) -> ArgumentError:
+    parameter = kernel.parameters[index]
+    name = f" ({parameter.name})" if parameter.name else ""
+    return ArgumentError(
+        f"{kernel.name}: argument {index + 1}{name}: {error.given} given, {parameter.type} wanted",
+        cause="argument-mismatch",
+        evidence=kernel.signature,
+        fix=error.fix,
+    )
+
+
+class Call:
+    """One call's arguments, checked on construction. The device's context must be current.
+
+    `approved` has the dtype of each array that passed, for the native launcher to remember.
+    """
+
+    def __init__(
+        self, kernel: KernelInfo, device: Device, arguments: tuple[Any, ...], stream: int | None
+    ) -> None:
+        if len(arguments) != len(kernel.parameters):
+            is_packed = len(arguments) == 1 and isinstance(arguments[0], (tuple, list))
+            raise ArgumentError(
+                f"{kernel.name}: {len(arguments)} arguments given, {len(kernel.parameters)} wanted",
+                cause="argument-mismatch",
+                evidence=kernel.signature,
+                fix="unpack them with *" if is_packed else "pass one for each parameter",
+            )
+        self.approved: list[tuple[int, int]] = []
+        self._kernel, self._device, self._context = kernel, device, device._context
+        self._arguments = list(arguments)
+        self._explicit = stream
+        self._homes: dict[int, list[object]] = {}  # the arrays of each framework's stream
+        self._chosen = stream
+        self._exports: list[object] = []  # arrays and capsules whose libraries have no such stream
+
+        # Arrays with a current stream come first: the others must be told the launch's stream.
+        pointers = [index for index, it in enumerate(kernel.parameters) if it.pointer]
+        for index in sorted(pointers, key=lambda it: not framework_of(type(_bare(arguments[it])))):
+            try:
+                self._arguments[index] = Relaxed(self._address(index, arguments[index]), True)
+            except MismatchError as error:
+                raise mismatch(kernel, index, error) from None
+
+    @property
+    def _stream(self) -> int:
+        """The launch's stream, which is fixed by the first look at it."""
+        if self._chosen is None:
+            self._chosen = next(iter(self._homes), 0)
+        return self._chosen
+
+    def _address(self, index: int, value: Any) -> int:
+        array = _bare(value)
+        any_layout = value is not array
+        any_dtype = any_layout and value.any_dtype
+        if array is None or (any_dtype and isinstance(array, int)):
+            return array or 0
+        framework = framework_of(type(array))
+        if framework:
+            view = arrays.view_in_framework(framework, array, self._context.driver)
+        else:
+            view = self._view_outside_frameworks(array)
+        parameter = self._kernel.parameters[index]
+        arrays.check(view, parameter, self._device, any_dtype=any_dtype, any_layout=any_layout)
+        if framework:
+            home = _launcher.read_stream(framework, self._device.index)
+            self._homes.setdefault(stream_handle(home), []).append(array)
+        if not any_dtype:
+            self.approved.append((index, view.dtype))
+        return view.address
+
+    def _view_outside_frameworks(self, array: Any) -> View:
+        if isinstance(array, Memory):
+            return View(array._address, arrays.CUDA, array._device, array._dtype, True, False)
+        if hasattr(array, "__dlpack_device__"):
+            view, capsule = arrays.view_by_dlpack(array, self._stream)
+            self._exports.append((array, capsule))
+            return view
+        if not (interface := getattr(array, "__cuda_array_interface__", None)):
+            raise arrays.not_an_array(array)
+        if interface.get("stream") is None:
+            self._exports.append(array)
+        else:
+            self._homes.setdefault(stream_handle(interface["stream"]), []).append(array)
+        return arrays.view_by_interface(interface, self._context.driver)
+
+    def submit(self, launch: Launch, *, ordered: bool, debug: bool) -> None:
+        context, stream = self._context, self._stream
+        others = {home: held for home, held in self._homes.items() if home != stream}
+        needs_care = debug or (ordered and (others or self._exports))
+        # A capture cannot depend on work outside it, and its kernels run at some later time.
+        if not needs_care or ordering.is_capturing(context, stream):
+            launch._submit(stream, tuple(self._arguments))
+            return
+        if debug:  # so that an earlier fault is not laid at this kernel's door
+            context.driver.call("cuCtxSynchronize")
+        for other in others:
+            ordering.wait(context, stream, on=other)
+        launch._submit(stream, tuple(self._arguments))
+        if self._explicit is None:
+            # Then each framework's later work, and its reuse of freed memory, follows the kernel.
+            for other in others:
+                ordering.wait(context, other, on=stream)
+        else:
+            self._exports += others.values()
+        if self._exports:
+            ordering.hold(context, stream, self._exports)
+        if debug and (code := context.driver.attempt("cuStreamSynchronize", stream)):
+            raise LaunchError(
+                f"{self._kernel.name} faulted on the GPU",
+                cause="kernel-fault",
+                evidence=f"{self._kernel.signature}\n{context.driver.describe(code)}",
+                fix=status.FAULT_FIXES[1:],
+            )
+
+
+def _bare(value: object) -> Any:
+    return value.target if isinstance(value, Relaxed) else value

@@ -1,0 +1,165 @@
+"""A GPU, through its primary context: the one that PyTorch, CuPy and JAX use too."""
+
+import ctypes
+import operator
+import sys
+from collections.abc import Callable
+from ctypes import byref, c_int, c_size_t, c_void_p
+from enum import IntEnum
+from functools import cache, cached_property
+
+from cukiln.errors import DriverError, InputError
+from cukiln.runtime.driver import Driver, load_driver
+
+_STACK_LIMIT = 0
+
+
+class Attribute(IntEnum):
+    """Named as in cuda.h, after `CU_DEVICE_ATTRIBUTE_`."""
+
+    MAX_THREADS_PER_BLOCK = 1
+    MAX_BLOCK_DIM_X = 2
+    MAX_BLOCK_DIM_Y = 3
+    MAX_BLOCK_DIM_Z = 4
+    MAX_GRID_DIM_X = 5
+    MAX_GRID_DIM_Y = 6
+    MAX_GRID_DIM_Z = 7
+    MAX_REGISTERS_PER_BLOCK = 12
+    MULTIPROCESSOR_COUNT = 16
+    COMPUTE_CAPABILITY_MAJOR = 75
+    COMPUTE_CAPABILITY_MINOR = 76
+    MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
+
+
+class Context:
+    """Current inside `with`, and afterwards the thread's own is back: frameworks go by it."""
+
+    def __init__(self, driver: Driver, index: int) -> None:
+        self.driver = driver
+        self._device = driver.get(c_int, "cuDeviceGet", index)
+        self._attributes: dict[Attribute, int] = {}
+        self.sm = 10 * self.attribute(Attribute.COMPUTE_CAPABILITY_MAJOR)
+        self.sm += self.attribute(Attribute.COMPUTE_CAPABILITY_MINOR)
+
+    @cached_property
+    def handle(self) -> int:
+        """Made at first use: it takes time and memory, and compiling needs none."""
+        return int(self.driver.get(c_void_p, "cuDevicePrimaryCtxRetain", self._device))
+
+    @cached_property
+    def device_name(self) -> str:
+        name = ctypes.create_string_buffer(256)
+        self.driver.call("cuDeviceGetName", name, len(name), self._device)
+        return name.value.decode()
+
+    def attribute(self, which: Attribute) -> int:
+        if which not in self._attributes:
+            value = self.driver.get(c_int, "cuDeviceGetAttribute", which, self._device)
+            self._attributes[which] = value
+        return self._attributes[which]
+
+    def __enter__(self) -> Driver:
+        self.driver.call("cuCtxPushCurrent_v2", self.handle)
+        return self.driver
+
+    def __exit__(self, *_: object) -> None:
+        self.driver.attempt("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+
+class Resource:
+    """A driver handle that is released with its last reference."""
+
+    __slots__ = ("_context", "_release", "handle")
+
+    def __init__(self, context: Context, handle: int, release: str) -> None:
+        self._context, self.handle, self._release = context, handle, release
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # The driver frees everything at exit, and after a fork the handle is the parent's.
+        if not is_finalizing() and not self._context.driver.forked:
+            with self._context as driver:
+                driver.attempt(self._release, self.handle)
+
+
+class Device:
+    """One GPU. Get it from `cukiln.device`."""
+
+    def __init__(self, driver: Driver, index: int) -> None:
+        self.index = index
+        self._context = Context(driver, index)
+
+    def __repr__(self) -> str:
+        return f"<cukiln.Device {self.index}: {self.name} ({self.target})>"
+
+    @property
+    def name(self) -> str:
+        return self._context.device_name
+
+    @property
+    def target(self) -> str:
+        """Its own target, such as `sm_90`."""
+        return f"sm_{self._context.sm}"
+
+    @property
+    def stack_limit(self) -> int:
+        """Bytes of stack for each thread. Recursive kernels need it raised."""
+        with self._context as driver:
+            return int(driver.get(c_size_t, "cuCtxGetLimit", _STACK_LIMIT))
+
+    @stack_limit.setter
+    def stack_limit(self, size: int) -> None:
+        with self._context as driver:
+            code = driver.attempt("cuCtxSetLimit", _STACK_LIMIT, whole_number("stack_limit", size))
+        if code:
+            raise DriverError(
+                f"{self.name} cannot give each thread {size:,} bytes of stack",
+                cause="stack-limit",
+                evidence=f"It is reserved for every resident thread: {driver.describe(code)}.",
+                fix="ask for less; a thread can have under 512 KiB",
+            )
+
+    def synchronize(self) -> None:
+        """Wait for all work on this GPU, and raise if any of it faulted."""
+        with self._context as driver:
+            driver.call("cuCtxSynchronize")
+
+
+def device(index: "int | Device | None" = None) -> Device:
+    """A GPU by its number. The default is this thread's current one, as frameworks set it, or 0."""
+    if isinstance(index, Device):
+        return index
+    driver = load_driver()
+    driver.start()
+    if index is None:
+        current = c_int()
+        index = 0 if driver.attempt("cuCtxGetDevice", byref(current)) else current.value
+    return _device(driver, whole_number("device", index))
+
+
+@cache
+def _device(driver: Driver, index: int) -> Device:
+    count = driver.get(c_int, "cuDeviceGetCount")
+    if index >= count:
+        raise DriverError(
+            f"There is no GPU {index}",
+            cause="no-visible-device",
+            evidence=f"{count} visible, numbered from 0.",
+            fix=["choose a lower number", "check CUDA_VISIBLE_DEVICES"],
+        )
+    return Device(driver, index)
+
+
+def whole_number(what: str, value: object, lowest: int = 0, highest: int = 2**64 - 1) -> int:
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)  # type: ignore[arg-type]
+    except TypeError:
+        number = None
+    if number is None or not lowest <= number <= highest:
+        reach = f"from {lowest} to {highest}" if highest < 2**32 else f"of at least {lowest}"
+        raise InputError(
+            f"{what} must be a whole number {reach}",
+            cause="invalid-option",
+            evidence=f"Given: {value!r:.100}",
+            fix="use // where you divide" if isinstance(value, float) else f"pass an int {reach}",
+        )
+    return number

@@ -1,0 +1,203 @@
+"""A loaded kernel. The native launcher is its base, and calls here for all that is unusual."""
+
+import math
+import os
+from _thread import allocate_lock
+from ctypes import c_void_p
+from typing import Any, NoReturn
+
+from cukiln.binary.signature import KernelInfo
+from cukiln.errors import ArgumentError, InputError, LaunchError
+from cukiln.log import switched_on
+from cukiln.runtime import _launcher, status, values
+from cukiln.runtime._launcher import Launch
+from cukiln.runtime.call import Call, mismatch
+from cukiln.runtime.devices import Device, Resource, whole_number
+from cukiln.runtime.settings import (
+    PORTABLE_CLUSTER,
+    FunctionAttribute,
+    Limits,
+    Settings,
+    Shape,
+    shape_of,
+)
+from cukiln.runtime.streams import stream_handle
+
+_DEFAULT_SHARED_BYTES = 48 * 1024
+_debugging = False
+_attribute_lock = allocate_lock()
+
+
+def set_debug(enabled: bool) -> None:
+    """Wait after each launch, so that a fault is raised at once and names its kernel."""
+    global _debugging
+    _debugging = bool(enabled)
+    _launcher.bypass(_debugging)
+
+
+set_debug(switched_on("CUKILN_DEBUG"))
+# In a child, launches must reach Python to be refused. A child that starts CUDA itself is exempt.
+os.register_at_fork(after_in_child=lambda: _launcher.bypass(_debugging or Kernel._any_loaded))
+
+
+class Kernel(_launcher.Kernel):
+    """Launch it as `kernel[grid, block](*arguments)`, or through `configure`."""
+
+    _any_loaded = False
+
+    def __init__(self, info: KernelInfo, code: Resource, device: Device) -> None:
+        self.device = device
+        self._attributes: dict[FunctionAttribute, int] = {}
+        context = device._context
+        parameters = [
+            (values.native_kind(it), it.size, it.alignment, not it.const, it.dtype == "void")
+            for it in info.parameters
+        ]
+        super().__init__(context.driver.launcher_table, context.handle, device.index, parameters)
+        self._use(info, code)
+        Kernel._any_loaded = True
+
+    def _use(self, info: KernelInfo, code: Resource) -> None:
+        """Take the code from a loaded module; existing launches follow. The signature must stay."""
+        with self.device._context as driver:
+            function = driver.get(
+                c_void_p, "cuModuleGetFunction", code.handle, info.symbol.encode()
+            )
+            for attribute, value in self._attributes.items():
+                driver.call("cuFuncSetAttribute", function, attribute, value)
+        self.info, self._function = info, function
+        self._known_limits: Limits | None = None
+        self._bind(function, code)
+        self._allow_cluster(info.cluster)
+
+    def __repr__(self) -> str:
+        return f"<cukiln.Kernel {self.info.signature}>"
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        raise InputError(
+            f"{self.info.name} needs a grid and a block before its arguments",
+            cause="invalid-option",
+            fix="launch it as kernel[grid, block](*arguments)",
+        )
+
+    def configure(
+        self,
+        grid: Shape,
+        block: Shape,
+        *,
+        stream: object = None,
+        shared_bytes: int = 0,
+        cluster: Shape | None = None,
+        cooperative: bool = False,
+        programmatic: bool = False,
+        carveout: int | None = None,
+        ordered: bool = True,
+    ) -> Launch:
+        """A launch to call with the kernel's arguments, as often as you like.
+
+        `stream` replaces the arrays' current stream. The launch still waits for their earlier
+        work and keeps them alive until it is done, unless `ordered` is false.
+        `shared_bytes` is dynamic shared memory, up to the GPU's limit.
+        `cooperative` allows grid-wide synchronisation.
+        `programmatic` lets it start before the previous kernel on its stream has ended.
+        `carveout` is the percentage of L1 that is preferred as shared memory.
+        """
+        settings = Settings(
+            shape_of("grid", grid),
+            shape_of("block", block),
+            whole_number("shared_bytes", shared_bytes),
+            None if stream is None else stream_handle(stream),
+            None if cluster is None else shape_of("cluster", cluster),
+            bool(cooperative),
+            bool(programmatic),
+            bool(ordered),
+            stream,
+        )
+        percent = -1 if carveout is None else whole_number("carveout", carveout, highest=100)
+        limits = self._limits()
+        limits.check(settings)
+        if limits.static_shared + settings.shared_bytes > _DEFAULT_SHARED_BYTES:
+            self._raise(FunctionAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, settings.shared_bytes)
+        self._allow_cluster(settings.cluster)
+        if cooperative:
+            limits.check_residency(settings)
+        return self._prepare(
+            settings,
+            settings.grid,
+            settings.block,
+            settings.shared_bytes,
+            settings.stream,
+            settings.cluster or (0, 0, 0),
+            settings.cooperative,
+            settings.programmatic,
+            percent,
+            settings.ordered,
+        )
+
+    def _limits(self) -> Limits:
+        if self._known_limits is None:
+            self._known_limits = Limits(self.info, self.device._context, self._function)
+        return self._known_limits
+
+    def _allow_cluster(self, cluster: tuple[int, ...] | None) -> None:
+        if cluster and math.prod(cluster) > PORTABLE_CLUSTER:
+            self._raise(FunctionAttribute.NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+
+    def _raise(self, attribute: FunctionAttribute, value: int) -> None:
+        """Attributes only ever grow, so that one launch's settings cannot break another's."""
+        if value > self._attributes.get(attribute, 0):
+            with _attribute_lock, self.device._context as driver:
+                value = max(value, self._attributes.get(attribute, 0))
+                driver.call("cuFuncSetAttribute", self._function, attribute, value)
+                self._attributes[attribute] = value
+
+    # The native launcher calls the methods below.
+
+    def _configure_key(self, key: Any) -> Launch:
+        if not isinstance(key, tuple) or len(key) != 2:
+            raise InputError(
+                f"{self.info.name}[...] takes a grid and a block",
+                cause="invalid-option",
+                evidence=f"Given: {key!r:.100}",
+                fix="write kernel[grid, block]; configure() takes the stream and shared memory",
+            )
+        return self.configure(*key)
+
+    def _pack(self, index: int, value: object) -> bytes:
+        try:
+            return values.pack(self.info.parameters[index], value)
+        except values.MismatchError as error:
+            raise mismatch(self.info, index, error) from None
+
+    def _refuse_keywords(self, keywords: dict[str, object]) -> NoReturn:
+        raise ArgumentError(
+            f"{self.info.name} takes its arguments by position, not as {', '.join(keywords)}",
+            cause="argument-mismatch",
+            evidence=self.info.signature,
+            fix="pass them in order; configure() takes the stream and shared memory",
+        )
+
+    def _launch_checked(self, launch: Launch, settings: Any, arguments: tuple[object, ...]) -> None:
+        explicit = settings if isinstance(settings, Settings) else Settings((), ())
+        with self.device._context:
+            call = Call(self.info, self.device, arguments, explicit.stream)
+            for index, dtype in call.approved:
+                self._approve(index, dtype)
+            call.submit(launch, ordered=explicit.ordered, debug=_debugging)
+
+    def _refused(self, settings: Any, code: int) -> NoReturn:
+        description = self.device._context.driver.describe(code)
+        if code in status.FAULTS or code == status.NOT_INITIALIZED:
+            raise status.call_failed(f"The launch of {self.info.name}", code, description)
+        if not isinstance(settings, Settings):
+            settings = Settings(shape_of("grid", settings[0]), shape_of("block", settings[1]))
+        self._limits().check(settings)
+        fix = "set CUDA_LOG_FILE=stderr for the driver's own account"
+        if code == status.INVALID_HANDLE:
+            fix = f"use a stream that is still open and belongs to GPU {self.device.index}"
+        raise LaunchError(
+            f"The driver refused to launch {self.info.name}",
+            cause="launch-refused",
+            evidence=f"Grid {settings.grid}, block {settings.block}: {description}.",
+            fix=fix,
+        )

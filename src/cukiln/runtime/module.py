@@ -1,0 +1,130 @@
+"""Code loaded on a GPU."""
+
+import ctypes
+import re
+from collections.abc import Iterator, Mapping
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from typing import TYPE_CHECKING, TypeVar
+
+from cukiln.binary.signature import KernelInfo, VariableInfo
+from cukiln.errors import LoadError, NotFoundError
+from cukiln.runtime import status
+from cukiln.runtime.buffer import Buffer
+from cukiln.runtime.devices import Device, Resource
+from cukiln.runtime.kernel import Kernel
+
+if TYPE_CHECKING:
+    from cukiln.compiler.build import Build
+
+_Info = TypeVar("_Info", KernelInfo, VariableInfo)
+
+_ERROR_LOG_OPTIONS = (c_int * 2)(5, 6)  # the buffer and its size
+_LOG_BYTES = 16384
+_NUMPY_LACKS = re.compile(r"bfloat|float8|u?int128")
+
+
+class Module:
+    """Kernels by name. The code stays loaded while this, or a kernel or variable of it, lives.
+
+    `build` is what was compiled, and `origin` says in a sentence what was loaded and why.
+    """
+
+    def __init__(self, image: bytes, build: "Build", device: Device, origin: str) -> None:
+        self.build, self.device, self.origin = build, device, origin
+        self._code = _load(image, device)
+        self._by_name: dict[str, Kernel] = {}
+        self._by_symbol: dict[str, Kernel] = {}
+
+    def __repr__(self) -> str:
+        return f"<cukiln.Module on GPU {self.device.index}: {', '.join(self)}>"
+
+    def __getitem__(self, name: str) -> Kernel:
+        try:
+            return self._by_name[name]
+        except (KeyError, TypeError):
+            pass
+        info = _find("kernel", name, self.build.kernels)
+        # One object for each function, since the driver keeps its attributes by function.
+        kernel = self._by_symbol.setdefault(info.symbol, Kernel(info, self._code, self.device))
+        self._by_name[name] = kernel
+        return kernel
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.build.kernels)
+
+    def __contains__(self, name: object) -> bool:
+        return len(_matches(name, self.build.kernels)) == 1
+
+    def variable(self, name: str) -> Buffer:
+        """A `__constant__` or `__device__` variable, as a buffer to read, write or pass."""
+        info = _find("variable", name, self.build.variables)
+        address, size = c_uint64(), c_size_t()
+        with self.device._context as driver:
+            symbol = self._code.handle, info.symbol.encode()
+            driver.call("cuModuleGetGlobal_v2", byref(address), byref(size), *symbol)
+        shape, dtype = (
+            ((size.value,), "uint8") if _NUMPY_LACKS.match(info.dtype) else (info.shape, info.dtype)
+        )
+        return Buffer._borrow(self._code, address.value, shape, dtype, self.device)
+
+
+def _load(image: bytes, device: Device) -> Resource:
+    handle, log = c_void_p(), ctypes.create_string_buffer(_LOG_BYTES)
+    values = (c_void_p * 2)(ctypes.addressof(log), _LOG_BYTES)
+    with device._context as driver:
+        code = driver.attempt(
+            "cuModuleLoadDataEx", byref(handle), image, 2, _ERROR_LOG_OPTIONS, values
+        )
+    if code in status.LOAD_CAUSES:
+        cause, fix = status.LOAD_CAUSES[code]
+        raise LoadError(
+            f"The driver cannot load the code on {device.name} ({device.target})",
+            cause=cause,
+            evidence=f"The CUDA {driver.version} driver returned {driver.describe(code)}.",
+            fix=fix,
+            log=log.value.decode(errors="replace"),
+        )
+    if code:
+        raise status.call_failed("cuModuleLoadDataEx", code, driver.describe(code))
+    return Resource(device._context, handle.value or 0, "cuModuleUnload")
+
+
+def _matches(name: object, known: Mapping[str, _Info]) -> list[_Info]:
+    """By its key; else by its symbol or full name, spaces aside; else without its namespace."""
+    if not isinstance(name, str):
+        return []
+    if name in known:
+        return [known[name]]
+    wanted = name.replace(" ", "").removeprefix("::")
+    spellings = [
+        (it, {text.replace(" ", "") for text in (key, it.name, it.symbol)})
+        for key, it in known.items()
+    ]
+    found = [it for it, texts in spellings if wanted in texts] or [
+        it for it, texts in spellings if any(text.endswith(f"::{wanted}") for text in texts)
+    ]
+    return list(dict.fromkeys(found))
+
+
+def _find(what: str, name: str, known: Mapping[str, _Info]) -> _Info:
+    matches = _matches(name, known)
+    if len(matches) == 1:
+        return matches[0]
+    import difflib
+
+    listed = [key for key, it in known.items() if not matches or it in matches]
+    fix = [f"use {it!r}" for it in difflib.get_close_matches(str(name), listed, n=1)]
+    if not matches:
+        fix.append(
+            f"if it is a template, instantiate it with names=[{name!r}]"
+            if "<" in str(name)
+            else f"if it is a template, instantiate it as in names=['{name}<float>']"
+        )
+    raise NotFoundError(
+        f"{name!r} names more than one {what}" if matches else f"There is no {what} {name!r}",
+        cause=f"{what}-not-found",
+        evidence=f"The module has: {', '.join(listed)}"
+        if listed
+        else f"The module has no {what}s.",
+        fix=fix or "use one of those names",
+    )

@@ -1,0 +1,116 @@
+"""Turns Python values into the bytes of by-value parameters: numbers, vectors and structs."""
+
+import ctypes
+import numbers
+import struct
+from typing import Any
+
+from cukiln.binary.signature import DTYPE_SIZES, Parameter
+
+_FLOATS = {"float16": "<e", "float32": "<f", "float64": "<d"}
+_PARTS = {"complex64": "float32", "complex128": "float64"}
+
+
+class MismatchError(Exception):
+    """A value does not suit its parameter. The caller knows the kernel, and words the error."""
+
+    def __init__(self, given: str, *fix: str) -> None:
+        super().__init__(given)
+        self.given, self.fix = given, fix
+
+
+def native_kind(parameter: Parameter) -> str:
+    """The letter by which the native launcher knows how to pack this parameter itself."""
+    if parameter.pointer:
+        return "p"
+    if DTYPE_SIZES.get(parameter.dtype) != parameter.size or parameter.size > 8:
+        return "x"
+    if parameter.dtype in ("float32", "float64", "bool") or "int" in parameter.dtype:
+        return parameter.dtype[0]
+    return "x"
+
+
+def pack(parameter: Parameter, value: Any) -> bytes:
+    dtype = parameter.dtype
+    if dtype not in DTYPE_SIZES:
+        return _raw(parameter, value)
+    lanes = parameter.size // DTYPE_SIZES[dtype]
+    if lanes == 1 and not dtype.startswith("float8"):
+        return _number(dtype, value)
+    if isinstance(value, (tuple, list)) and not dtype.startswith("float8"):
+        if len(value) != lanes:
+            raise MismatchError(f"{len(value)} numbers", f"pass {lanes} of them")
+        return b"".join(_number(dtype, it) for it in value)
+    given = getattr(value, "dtype", None)
+    if given is not None and getattr(given, "kind", "V") != "V" and str(given) != dtype:
+        raise MismatchError(str(given), f"convert it to {dtype}")
+    return _raw(parameter, value)
+
+
+def _raw(parameter: Parameter, value: Any) -> bytes:
+    try:
+        # Not through memoryview, which refuses NumPy's extension types.
+        is_numpy = hasattr(value, "__array_interface__") and not value.dtype.hasobject
+        data: bytes = value.tobytes() if is_numpy else bytes(memoryview(value))
+    except TypeError:
+        is_vector = parameter.dtype in DTYPE_SIZES and not parameter.dtype.startswith("float8")
+        raise MismatchError(
+            type(value).__name__,
+            *(["pass a tuple of numbers"] if is_vector else []),
+            f"pass its {parameter.size} bytes as a ctypes.Structure, a NumPy record or bytes",
+        ) from None
+    if len(data) != parameter.size:
+        raise MismatchError(
+            f"a {type(value).__name__} of {len(data)} bytes",
+            f"pass {parameter.size} bytes, padding included (NumPy needs align=True for that)",
+        )
+    return data
+
+
+def _number(dtype: str, value: Any) -> bytes:
+    if isinstance(value, ctypes._SimpleCData):
+        value = value.value
+    elif hasattr(value, "__array_interface__") and value.shape == ():
+        value = value.item()
+    if dtype in _PARTS and isinstance(value, numbers.Complex):
+        return _number(_PARTS[dtype], value.real) + _number(_PARTS[dtype], value.imag)
+    if "float" in dtype and isinstance(value, numbers.Real):
+        try:
+            number = float(value)
+            return _bfloat16(number) if dtype == "bfloat16" else struct.pack(_FLOATS[dtype], number)
+        except OverflowError:
+            raise MismatchError(_shown(value), f"keep it within the range of {dtype}") from None
+    if dtype == "char" and isinstance(value, bytes) and len(value) == 1:
+        return value
+    if "float" not in dtype and isinstance(value, numbers.Integral):
+        return _integer(dtype, int(value))
+    if isinstance(value, numbers.Real):
+        raise MismatchError(f"the float {value}", "pass an int: use // where you divide")
+    is_array = hasattr(value, "shape")
+    fix = "check the order of the arguments, or pass its .item()" if is_array else "pass a number"
+    raise MismatchError(type(value).__name__, fix)
+
+
+def _integer(dtype: str, value: int) -> bytes:
+    size = DTYPE_SIZES[dtype]
+    count = 2 if dtype == "bool" else 256**size
+    lowest = -count // 2 if dtype.startswith(("int", "char")) else 0
+    if not lowest <= value < lowest + count:
+        raise MismatchError(_shown(value), f"keep it from {lowest} to {lowest + count - 1}")
+    return value.to_bytes(size, "little", signed=lowest < 0)
+
+
+def _bfloat16(number: float) -> bytes:
+    """The top half of a float32, rounded to the nearest and ties to even."""
+    if number != number:
+        return b"\xc0\x7f"
+    (bits,) = struct.unpack("<I", struct.pack("<f", number))
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    if rounded & 0x7FFF == 0x7F80 and bits & 0xFFFF:
+        raise OverflowError
+    return struct.pack("<H", rounded)
+
+
+def _shown(value: Any) -> str:
+    is_huge = isinstance(value, int) and value.bit_length() > 256
+    return f"an int of {value.bit_length()} bits" if is_huge else str(value)
