@@ -1,0 +1,39 @@
+"""Takes CUDA C++ from source to a running kernel, or says exactly why it cannot.
+
+module = cukiln.jit(Path("saxpy.cu"))
+module["saxpy"][blocks, 256](2.0, x, y, n)
+"""
+
+__version__ = "0.1.0"
+
+# Each name is imported at its first use, so that `import cukiln` costs next to nothing.
+_HOMES = {
+    "api": "compile jit",
+    "binary.signature": "KernelInfo Parameter VariableInfo",
+    "compiler.build": "Build",
+    "errors": (
+        "ArgumentError CompileError CompileTimeoutError CompilerCrashError Diagnostic DriverError "
+        "Error FallbackWarning InputError LaunchError LoadError NotFoundError ToolkitError"
+    ),
+    "runtime._launcher": "Launch",
+    "runtime.arrays": "pointer strided",
+    "runtime.buffer": "Buffer",
+    "runtime.devices": "Device device",
+    "runtime.kernel": "Kernel set_debug",
+    "runtime.module": "Module",
+    "runtime.streams": "Event Stream",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_HOME_OF)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'cukiln' has no attribute {name!r}")
+    value = getattr(__import__(f"cukiln.{_HOME_OF[name]}", fromlist=[name]), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

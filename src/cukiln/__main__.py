@@ -1,0 +1,3 @@
+from cukiln.cli.app import main
+
+main()

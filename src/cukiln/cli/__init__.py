@@ -1,0 +1,1 @@
+"""The `cukiln` command. All printing lives here."""
