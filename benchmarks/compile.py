@@ -1,0 +1,58 @@
+"""A cold compile in a warm worker, beside the same NVRTC called directly. Needs no GPU."""
+
+import itertools
+from pathlib import Path
+
+import cukiln
+from benchmarks.harness import interleave, private_caches, report, target
+from cukiln.compiler.worker import Nvrtc
+from cukiln.targets.target import Target
+from cukiln.toolchain.choose import candidates, choose_for_target
+
+ROUNDS = 9
+SIZES = {"STATE_DIM": 48, "HIDDEN": 128, "NUM_ACTIONS": 5, "DISABLE_TMA": 1}
+CUB = """
+#include <cub/block/block_radix_sort.cuh>
+extern "C" __global__ void sort(int* keys) {
+  typedef cub::BlockRadixSort<int, 128, 4> Sort;
+  __shared__ Sort::TempStorage scratch;
+  Sort(scratch).Sort(((int(*)[4])keys)[threadIdx.x]);
+}
+"""
+KERNELS = {
+    "An unrolled network": (
+        Path(__file__).with_name("slow_kernel.cu").read_text(),
+        SIZES | {"UNROLL_OUT": 1, "UNROLL_IN": 32},
+    ),
+    "A CUB sort": (CUB, {}),
+}
+
+
+def compare(title, code, defines, toolkit):
+    nvrtc, serial = Nvrtc(toolkit.libraries), itertools.count()
+    options = ["-arch=sm_90", *(f"-D{name}={value}" for name, value in defines.items())]
+    options += [f"-I{folder}" for folder in toolkit.include_dirs]
+    options += ["--no-cache"] if toolkit.version >= (12, 9) else []
+
+    def bare():
+        reply = nvrtc.compile(f"{code}// {next(serial)}\n".encode(), "k.cu", {}, options, [])
+        if "failure" in reply:
+            raise RuntimeError(reply["log"])
+
+    def ours():
+        cukiln.compile(f"{code}// {next(serial)}\n", "sm_90", defines=defines, toolkit=toolkit.root)
+
+    times = interleave({"bare NVRTC": bare, "cukiln": ours}, ROUNDS)
+    median = report(f"{title}, NVRTC {toolkit.version}: median of {ROUNDS}", times, "s", 1)
+    target("at most 1.15x bare NVRTC", median["cukiln"] <= 1.15 * median["bare NVRTC"])
+
+
+def main():
+    _caches = private_caches()
+    toolkit = choose_for_target(candidates(""), Target(90), None).toolkit
+    for title, (code, defines) in KERNELS.items():
+        compare(title, code, defines, toolkit)
+
+
+if __name__ == "__main__":
+    main()

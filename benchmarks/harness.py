@@ -1,0 +1,53 @@
+"""Times contenders in turn, so that drift in the machine's speed falls on all of them alike."""
+
+import os
+import random
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+SAXPY = Path(__file__).with_name("saxpy.cu")
+
+
+def private_caches():
+    """Empty caches for cukiln and its peers, which last as long as the result is kept."""
+    folder = tempfile.TemporaryDirectory()
+    for name in ("CUKILN", "CUPY", "TRITON"):
+        os.environ[f"{name}_CACHE_DIR"] = os.path.join(folder.name, name)
+    return folder
+
+
+def seconds_of(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def interleave(contenders, rounds, *, measure=seconds_of, between=lambda: None):
+    """Each contender's times, after one round of warming up. Every round has a new order."""
+    times = {name: [] for name in contenders}
+    order = list(contenders)
+    shuffler = random.Random(0)
+    for _ in range(rounds + 1):
+        shuffler.shuffle(order)
+        for name in order:
+            times[name].append(measure(contenders[name]))
+            between()
+    return {name: each[1:] for name, each in times.items()}
+
+
+def report(title, times, unit, scale):
+    """Print medians, quartiles and ratios to the first contender. Returns the medians."""
+    medians = {name: statistics.median(each) for name, each in times.items()}
+    floor = next(iter(medians.values()))
+    print(f"\n{title}")
+    for name, median in medians.items():
+        low, _, high = (it * scale for it in statistics.quantiles(times[name]))
+        spread = f"({low:.3f} to {high:.3f})"
+        print(f"  {name:44} {median * scale:9.3f} {unit} {spread:24} {median / floor:5.2f}x")
+    return medians
+
+
+def target(description, met):
+    print(f"  {'met   ' if met else 'MISSED'} {description}")

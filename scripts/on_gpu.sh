@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Builds cukiln, then runs the GPU tests and the benchmarks, with no network.
+#
+#   scripts/on_gpu.sh [tests] [launch] [start] [hit] [compile] [leaks]      (default: all)
+#
+# It uses the Python on PATH, with its PyTorch, CuPy, JAX, Triton and cuda.core, and changes nothing
+# in it. WHEELS names a folder with the wheels of any dependencies that it lacks.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+site=$(mktemp -d)
+trap 'rm -rf "$site"' EXIT
+export PYTHONPATH=$site PYTHONUNBUFFERED=1
+install=(timeout 120 python3 -m pip install --quiet --no-index --no-deps --target "$site")
+
+[ -z "${WHEELS:-}" ] || "${install[@]}" "$WHEELS"/*.whl || exit
+"${install[@]}" --no-build-isolation . || exit
+
+[ $# -gt 0 ] || set -- tests launch start hit compile leaks
+status=0
+for step; do
+    if [ "$step" = tests ]; then
+        timeout 300 python3 -m pytest -q -m gpu --tb=short tests/gpu || status=1
+    else
+        timeout 200 python3 -m "benchmarks.$step" || status=1
+    fi
+done
+exit $status

@@ -1,0 +1,69 @@
+import gc
+import os
+import threading
+
+import pytest
+from hypothesis import settings
+from support.standin import StandIn, build_library
+
+import cukiln
+from cukiln.runtime import driver
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+# JAX would otherwise take most of the GPU for itself.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+REAL_LIBRARY = driver.LIBRARY
+
+
+def use_driver(library):
+    driver.LIBRARY = str(library)
+    driver.load_driver.cache_clear()
+    driver.installed_version.cache_clear()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_cache(tmp_path_factory):
+    """One cache for the tests that only need something built; `cache` gives an empty one."""
+    for name in [it for it in os.environ if it.startswith("CUKILN_")]:
+        del os.environ[name]
+    os.environ["CUKILN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUKILN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(autouse=True)
+def driver_for_this_test(request):
+    """Only tests marked `gpu` see the real driver, so the rest behave alike on every machine."""
+    wanted = REAL_LIBRARY if request.node.get_closest_marker("gpu") else "libcuda-absent.so"
+    if wanted != driver.LIBRARY:
+        use_driver(wanted)
+    if wanted == REAL_LIBRARY:
+        try:
+            cukiln.device()
+        except cukiln.DriverError as error:
+            pytest.skip(f"needs a GPU [{error.cause}]")
+
+
+@pytest.fixture(scope="session")
+def standin_library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("standin"))
+
+
+@pytest.fixture
+def standin(standin_library, driver_for_this_test):
+    """Two stand-in H100s on a CUDA 13.0 driver."""
+    use_driver(standin_library)
+    fake = StandIn(standin_library)
+    yield fake
+    fake.busy = 0
+    cukiln.set_debug(False)
+    for thread in threading.enumerate():
+        if thread.name == "cukiln-arrays":
+            thread.join()
+    gc.collect(1)
