@@ -1,1 +1,3 @@
 """Benchmarks. Run one from the repository's root, as `python -m benchmarks.launch`."""
+
+from benchmarks import harness as harness

@@ -4,7 +4,7 @@ import itertools
 from pathlib import Path
 
 import cukiln
-from benchmarks.harness import interleave, private_caches, report, target
+from benchmarks.harness import interleave, report, target
 from cukiln.compiler.worker import Nvrtc
 from cukiln.targets.target import Target
 from cukiln.toolchain.choose import candidates, choose_for_target
@@ -48,7 +48,6 @@ def compare(title, code, defines, toolkit):
 
 
 def main():
-    _caches = private_caches()
     toolkit = choose_for_target(candidates(""), Target(90), None).toolkit
     for title, (code, defines) in KERNELS.items():
         compare(title, code, defines, toolkit)

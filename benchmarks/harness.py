@@ -9,13 +9,12 @@ from pathlib import Path
 
 SAXPY = Path(__file__).with_name("saxpy.cu")
 
-
-def private_caches():
-    """Empty caches for cukiln and its peers, which last as long as the result is kept."""
-    folder = tempfile.TemporaryDirectory()
-    for name in ("CUKILN", "CUPY", "TRITON"):
-        os.environ[f"{name}_CACHE_DIR"] = os.path.join(folder.name, name)
-    return folder
+# Empty caches for cukiln and its peers. The package imports this first, since CuPy reads its
+# setting on import.
+_scratch = tempfile.TemporaryDirectory()
+SCRATCH = Path(_scratch.name)
+for _name in ("CUKILN", "CUPY", "TRITON"):
+    os.environ[f"{_name}_CACHE_DIR"] = str(SCRATCH / _name)
 
 
 def seconds_of(work):

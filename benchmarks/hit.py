@@ -1,30 +1,26 @@
 """From a hit in the cache on disk to a kernel that is ready to launch."""
 
-import os
-from pathlib import Path
-
 import cupy
 
 import cukiln
-from benchmarks.harness import SAXPY, interleave, private_caches, report, target
+from benchmarks.harness import SAXPY, SCRATCH, interleave, report, target
 
 ROUNDS = 101
 
 
 def main():
-    caches = private_caches()
     code = SAXPY.read_text()
     # Kept, so that unloading is not timed. A new source each round, so that none is in memory.
     kept = []
     sources = [f"{code}// {index}\n" for index in range(ROUNDS + 1)]
-    paths = [Path(caches.name, f"{index}.cu") for index in range(ROUNDS + 1)]
+    paths = [SCRATCH / f"{index}.cu" for index in range(ROUNDS + 1)]
     for source, path in zip(sources, paths, strict=True):
         path.write_text(source)
         cupy.RawModule(code=source).compile()
         cukiln.compile(source)
         cukiln.compile(path)
     cupy.clear_memo()
-    filled = sorted(Path(os.environ["CUPY_CACHE_DIR"]).iterdir())
+    filled = sorted((SCRATCH / "CUPY").iterdir())
 
     def with_cupy(each):
         kept.append(cupy.RawModule(code=next(each)).get_function("saxpy").kernel)
@@ -43,7 +39,7 @@ def main():
     }
     title = f"Disk hit to kernel handle on {cukiln.device().name}: median of {ROUNDS}"
     peer, *ours = report(title, interleave(contenders, ROUNDS), "ms", 1e3).values()
-    if filled != sorted(Path(os.environ["CUPY_CACHE_DIR"]).iterdir()):
+    if filled != sorted((SCRATCH / "CUPY").iterdir()):
         raise RuntimeError("CuPy had a miss")
     target("no slower than CuPy", max(ours) <= peer)
 

@@ -12,7 +12,7 @@ import triton.language as tl
 from cuda import core
 
 import cukiln
-from benchmarks.harness import SAXPY, interleave, private_caches, report, target
+from benchmarks.harness import SAXPY, SCRATCH, interleave, report, target
 
 N, BATCH, ROUNDS = 256, 200, 101
 C, CONFIGURED, SUBSCRIPT = "C loop", "cukiln configure, torch", "cukiln [grid, block], torch"
@@ -59,7 +59,6 @@ def subscripted(kernel, x, y):
 
 
 def main():
-    caches = private_caches()
     x, y = torch.ones(N, device="cuda"), torch.zeros(N, device="cuda")
     cupy_x, cupy_y = cupy.from_dlpack(x), cupy.from_dlpack(y)
     kernel = cukiln.jit(SAXPY)["saxpy"]
@@ -72,7 +71,7 @@ def main():
     raw_kernel = cupy.RawKernel(SAXPY.read_text(), "saxpy")
 
     contenders = {
-        C: c_loop(caches.name, kernel, x, y),
+        C: c_loop(SCRATCH, kernel, x, y),
         CONFIGURED: batch(kernel.configure(1, N), 1.0, x, y, N),
         SUBSCRIPT: subscripted(kernel, x, y),
         WITH_CUPY: subscripted(kernel, cupy_x, cupy_y),

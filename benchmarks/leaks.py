@@ -9,7 +9,7 @@ import cupy
 import torch
 
 import cukiln
-from benchmarks.harness import SAXPY, private_caches, target
+from benchmarks.harness import SAXPY, target
 
 N = 256
 # The allocators round to pages and pools; a leak of one byte a launch would exceed this.
@@ -36,7 +36,6 @@ def measure(title, step, count):
 
 
 def main():
-    _caches = private_caches()
     x, y = torch.ones(N, device="cuda"), torch.zeros(N, device="cuda")
     cupy_x, cupy_y = cupy.from_dlpack(x), cupy.from_dlpack(y)
     kernel = cukiln.jit(SAXPY)["saxpy"]

@@ -3,10 +3,9 @@
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import cukiln
-from benchmarks.harness import SAXPY, interleave, private_caches, report, target
+from benchmarks.harness import SAXPY, SCRATCH, interleave, report, target
 
 ROUNDS = 15
 FLOOR = "Python and ctypes, given the cubin"
@@ -53,15 +52,14 @@ def until_launched(code):
 
 
 def main():
-    caches = private_caches()
     # In a child, because a process that keeps the GPU open makes every other start faster.
-    cubin = Path(caches.name, "saxpy.cubin")
+    cubin = SCRATCH / "saxpy.cubin"
     subprocess.run(
         [sys.executable, "-m", "cukiln", "compile", SAXPY, "-o", cubin],
         check=True,
         stdout=subprocess.DEVNULL,
     )
-    with_header = Path(caches.name, "with_header.cu")
+    with_header = SCRATCH / "with_header.cu"
     with_header.write_text(f"#include <cuda_fp16.h>\n{SAXPY.read_text()}")
     contenders = {
         FLOOR: CTYPES.format(cubin=str(cubin)),

@@ -71,10 +71,17 @@ typedef struct {
     void *stream;
 } Affinity;
 
+// What a launch needs when its arrays belong to other streams than its own.
+typedef struct {
+    void **streams;
+    Py_ssize_t count;
+    PyObject *keep;  // what must stay alive until the kernel is done, or None
+} Ordering;
+
 typedef enum { FAILED = -1, UNUSUAL, PACKED } Outcome;
 
 // The fields of `Framework` in frameworks.py.
-enum { TABLE, EXPORT, CURRENT_STREAM };
+enum { TABLE, EXPORT, CURRENT_STREAM, DTYPE_CODES };
 
 static PyTypeObject *KernelType, *LaunchType, *MemoryType, *RelaxedType;
 static PyObject *frameworks;  // array type -> Framework, filled by Python
@@ -117,6 +124,17 @@ static int read_capsule(PyObject *capsule, View *view) {
     return 0;
 }
 
+// An array's address, device, NumPy dtype and whether it is contiguous.
+static int read_fields(PyObject *fields, PyObject *dtype_codes, View *view) {
+    PyObject *code = PyObject_GetItem(dtype_codes, PyTuple_GetItem(fields, 2));
+    if (!code) return -1;
+    *view = (View){PyLong_AsUnsignedLongLong(PyTuple_GetItem(fields, 0)), DL_CUDA,
+                   PyLong_AsLong(PyTuple_GetItem(fields, 1)), PyLong_AsUnsignedLong(code),
+                   .contiguous = PyTuple_GetItem(fields, 3) == Py_True};
+    Py_DECREF(code);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
 static DLExchangeTable *table_of(PyObject *framework) {
     return PyLong_AsVoidPtr(PyTuple_GetItem(framework, TABLE));
 }
@@ -129,11 +147,11 @@ static int read_array(PyObject *framework, PyObject *array, View *view) {
         *view = view_of(&tensor, 0);
         return 0;
     }
-    PyObject *capsule =
-        PyObject_CallFunctionObjArgs(PyTuple_GetItem(framework, EXPORT), array, NULL);
-    if (!capsule) return -1;
-    int status = read_capsule(capsule, view);
-    Py_DECREF(capsule);
+    PyObject *export = PyObject_CallFunctionObjArgs(PyTuple_GetItem(framework, EXPORT), array, NULL);
+    if (!export) return -1;
+    PyObject *codes = PyTuple_GetItem(framework, DTYPE_CODES);
+    int status = codes == Py_None ? read_capsule(export, view) : read_fields(export, codes, view);
+    Py_DECREF(export);
     return status;
 }
 
@@ -253,59 +271,106 @@ static Outcome pack(Kernel *kernel, PyObject *arguments, void **slots, Affinity 
 
 // ---- Launch
 
-static int call_driver(const Driver *driver, void *context, void *function, const int *carveout,
-                       const LaunchConfig *config, void **slots) {
-    void *current = NULL;
-    int status = driver->get_context(&current);
-    if (status == 0 && current != context) status = driver->push_context(context);
-    if (status != 0) return status;
-    if (carveout) status = driver->set_attribute(function, FUNCTION_CARVEOUT, *carveout);
-    const unsigned *grid = config->grid, *block = config->block;
-    if (status == 0 && config->attribute_count)
-        status = driver->launch_ex(config, function, slots, NULL);
-    else if (status == 0)
-        status = driver->launch(function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
-                                config->shared_bytes, config->stream, slots, NULL);
-    if (current != context) driver->pop_context(&current);
+// One launch, as the driver is given it while the GIL is released.
+typedef struct {
+    const Driver *driver;
+    void *context, *function, **slots;
+    LaunchConfig config;
+    const int *new_carveout;
+    const Ordering *ordering;  // set to NULL if it turns out not to apply
+    void *event;
+    bool joins;  // whether the other streams then wait for the kernel
+} Dispatch;
+
+static int launch_now(const Dispatch *it) {
+    const unsigned *grid = it->config.grid, *block = it->config.block;
+    if (it->new_carveout) {
+        int status = it->driver->set_attribute(it->function, FUNCTION_CARVEOUT, *it->new_carveout);
+        if (status) return status;
+    }
+    if (it->config.attribute_count)
+        return it->driver->launch_ex(&it->config, it->function, it->slots, NULL);
+    return it->driver->launch(it->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                              it->config.shared_bytes, it->config.stream, it->slots, NULL);
+}
+
+// Leaves the event recorded after the kernel.
+static int launch_in_order(Dispatch *it) {
+    const Driver *driver = it->driver;
+    const Ordering *others = it->ordering;
+    void *stream = it->config.stream;
+    // A capture cannot depend on work outside it, and its kernels run at some later time. The
+    // default stream is never captured, and even asking about it can break another's capture.
+    int capturing = 0, status = stream ? driver->is_capturing(stream, &capturing) : 0;
+    if (capturing) return it->ordering = NULL, launch_now(it);
+    for (Py_ssize_t index = 0; index < others->count && !status; index++) {
+        status = driver->record(it->event, others->streams[index]);
+        if (!status) status = driver->wait(stream, it->event, 0);
+    }
+    if (!status) status = launch_now(it);
+    if (!status) status = driver->record(it->event, stream);
+    for (Py_ssize_t index = 0; it->joins && index < others->count && !status; index++)
+        status = driver->wait(others->streams[index], it->event, 0);
     return status;
 }
 
-static PyObject *enqueue(Launch *self, void *stream, void **slots) {
+static int launch_in_context(Dispatch *it) {
+    void *current = NULL;
+    int status = it->driver->get_context(&current);
+    if (!status && current != it->context) status = it->driver->push_context(it->context);
+    if (status) return status;
+    status = it->ordering ? launch_in_order(it) : launch_now(it);
+    if (current != it->context) it->driver->pop_context(&current);
+    return status;
+}
+
+static PyObject *enqueue(Launch *self, void *stream, void **slots, const Ordering *ordering) {
     Kernel *kernel = self->kernel;
-    LaunchConfig config = self->config;
-    config.stream = stream;
-    // Another thread may swap the kernel's code while the GIL is released.
-    PyObject *code = Py_XNewRef(kernel->code);
-    void *function = kernel->function;
-    const int *carveout = self->carveout == kernel->carveout ? NULL : &self->carveout;
+    PyObject *event = ordering ? PyObject_CallMethod((PyObject *)kernel, "_take_event", NULL) : NULL;
+    if (ordering && !event) return NULL;
+    Dispatch dispatch = {&kernel->driver, kernel->context, kernel->function, slots, self->config,
+                   self->carveout == kernel->carveout ? NULL : &self->carveout, ordering,
+                   event ? PyLong_AsVoidPtr(event) : NULL, !self->has_stream};
+    dispatch.config.stream = stream;
     kernel->carveout = self->carveout;
+
+    PyObject *code = Py_XNewRef(kernel->code);  // another thread may swap it meanwhile
     int status;
     Py_BEGIN_ALLOW_THREADS  // a full queue blocks, and a host callback in it may need the GIL
-    status = call_driver(&kernel->driver, kernel->context, function, carveout, &config, slots);
+    status = launch_in_context(&dispatch);
     Py_END_ALLOW_THREADS
     Py_XDECREF(code);
-    if (status == 0) Py_RETURN_NONE;
+
+    if (event) {
+        PyObject *keep = dispatch.ordering && !status ? ordering->keep : Py_None;
+        PyObject *held = PyObject_CallMethod((PyObject *)kernel, "_hold", "NKO", event,
+                                             (unsigned long long)(uintptr_t)stream, keep);
+        if (!held) return NULL;
+        Py_DECREF(held);
+    }
+    if (!status) Py_RETURN_NONE;
     return PyObject_CallMethod((PyObject *)kernel, "_refused", "Oi", self->settings, status);
 }
 
-// `given` is the stream when Python has checked the arrays, and passes only their addresses.
-static PyObject *run(Launch *self, PyObject *arguments, void *const *given) {
+// `checked` is the stream when Python has checked the arrays, and passes only their addresses.
+static PyObject *run(Launch *self, PyObject *arguments, void *const *checked,
+                     const Ordering *ordering) {
     Kernel *kernel = self->kernel;
     void *stack[STACK_BYTES / sizeof(void *)];
     void **slots = kernel->bytes <= STACK_BYTES ? stack : PyMem_Malloc(kernel->bytes);
     if (!slots) return PyErr_NoMemory();
 
     Affinity affinity = {0};
-    Outcome outcome = bypassed && !given ? UNUSUAL : pack(kernel, arguments, slots, &affinity);
-    void *stream = given ? *given : self->has_stream ? self->config.stream : affinity.stream;
-    if (outcome == PACKED && self->ordered && affinity.framework && affinity.stream != stream)
-        outcome = UNUSUAL;
+    Outcome outcome = bypassed && !checked ? UNUSUAL : pack(kernel, arguments, slots, &affinity);
+    void *stream = checked ? *checked : self->has_stream ? self->config.stream : affinity.stream;
+    Ordering after_framework = {&affinity.stream, 1, arguments};
+    if (self->ordered && affinity.framework && affinity.stream != stream) ordering = &after_framework;
 
     PyObject *result = NULL;
     if (outcome == PACKED)
-        result = enqueue(self, stream, slots);
-    else if (outcome == UNUSUAL && given)
-        PyErr_SetString(PyExc_SystemError, "submit takes checked arguments only");
+        result = enqueue(self, stream, slots, ordering);
+    else if (outcome == UNUSUAL && checked)
+        PyErr_SetString(PyExc_SystemError, "_submit takes checked arguments only");
     else if (outcome == UNUSUAL)
         result = PyObject_CallMethod((PyObject *)kernel, "_launch_checked", "OOO", self,
                                      self->settings, arguments);
@@ -316,15 +381,17 @@ static PyObject *run(Launch *self, PyObject *arguments, void *const *given) {
 static PyObject *Launch_call(Launch *self, PyObject *arguments, PyObject *keywords) {
     if (keywords && PyDict_Size(keywords))
         return PyObject_CallMethod((PyObject *)self->kernel, "_refuse_keywords", "(O)", keywords);
-    return run(self, arguments, NULL);
+    return run(self, arguments, NULL, NULL);
 }
 
 static PyObject *Launch_submit(Launch *self, PyObject *args) {
     unsigned long long handle;
-    PyObject *arguments;
-    if (!PyArg_ParseTuple(args, "KO!", &handle, &PyTuple_Type, &arguments)) return NULL;
+    PyObject *arguments, *streams, *keep;
+    if (!PyArg_ParseTuple(args, "KO!SO", &handle, &PyTuple_Type, &arguments, &streams, &keep))
+        return NULL;
     void *stream = (void *)(uintptr_t)handle;
-    return run(self, arguments, &stream);
+    Ordering ordering = {(void **)PyBytes_AsString(streams), PyBytes_Size(streams) / sizeof stream, keep};
+    return run(self, arguments, &stream, ordering.count || keep != Py_None ? &ordering : NULL);
 }
 
 static Launch *new_launch(Kernel *kernel, PyObject *settings) {

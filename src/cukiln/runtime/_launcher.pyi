@@ -43,8 +43,14 @@ class Kernel:
 @final
 class Launch:
     def __call__(self, *arguments: object) -> None: ...
-    def _submit(self, stream: int, arguments: tuple[object, ...], /) -> None:
-        """Launch with arguments whose arrays have been checked and replaced by addresses."""
+    def _submit(
+        self, stream: int, arguments: tuple[object, ...], others: bytes, keep: object, /
+    ) -> None:
+        """Launch with arguments whose arrays have been checked and replaced by addresses.
+
+        The launch waits for the streams packed in `others`, and unless its stream is explicit
+        they then wait for it. `keep` stays alive until it is done.
+        """
 
 class Memory:
     _address: int

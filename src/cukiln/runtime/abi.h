@@ -28,6 +28,9 @@ typedef struct {
     int (*push_context)(void *context);
     int (*pop_context)(void **context);
     int (*set_attribute)(void *function, int attribute, int value);
+    int (*is_capturing)(void *stream, int *status);
+    int (*record)(void *event, void *stream);
+    int (*wait)(void *stream, void *event, unsigned flags);
 } Driver;
 
 enum { DL_CUDA = 2, DL_CUDA_MANAGED = 13 };

@@ -41,13 +41,10 @@ def strided(array: object) -> object:
     return _launcher.Relaxed(array, False)
 
 
-def view_in_framework(framework: Any, array: Any, driver: Driver) -> View:
+def view_in_framework(framework: Any, array: Any) -> View:
     try:
         view = View(*_launcher.read_array(framework, array))
     except Exception as error:
-        # DLPack has no records, but CuPy's arrays can hold them.
-        if getattr(getattr(array, "dtype", None), "kind", "") == "V":
-            return view_by_interface(array.__cuda_array_interface__, driver)
         raise _unreadable(array, error) from None
     if framework.table and any(getattr(array, it, bool)() for it in ("is_conj", "is_neg")):
         raise MismatchError("a lazily conjugated view", "call resolve_conj() and resolve_neg()")

@@ -1,10 +1,11 @@
-"""The general path of a launch: checks each array, and orders the streams that they belong to."""
+"""The general path of a launch: checks each array, and finds the streams that they belong to."""
 
+import struct
 from typing import Any
 
 from cukiln.binary.signature import KernelInfo
-from cukiln.errors import ArgumentError, LaunchError
-from cukiln.runtime import _launcher, arrays, ordering, status
+from cukiln.errors import ArgumentError
+from cukiln.runtime import _launcher, arrays
 from cukiln.runtime._launcher import Launch, Memory, Relaxed
 from cukiln.runtime.arrays import View
 from cukiln.runtime.devices import Device
@@ -25,7 +26,7 @@ def mismatch(kernel: KernelInfo, index: int, error: MismatchError) -> ArgumentEr
 
 
 class Call:
-    """One call's arguments, checked on construction. The device's context must be current.
+    """One call's arguments, checked on construction.
 
     `approved` has the dtype of each array that passed, for the native launcher to remember.
     """
@@ -42,9 +43,9 @@ class Call:
                 fix="unpack them with *" if is_packed else "pass one for each parameter",
             )
         self.approved: list[tuple[int, int]] = []
-        self._kernel, self._device, self._context = kernel, device, device._context
+        self._kernel, self._device = kernel, device
         self._arguments = list(arguments)
-        self._explicit = stream
+        self._is_explicit = stream is not None
         self._homes: dict[int, list[object]] = {}  # the arrays of each framework's stream
         self._chosen = stream
         self._exports: list[object] = []  # arrays and capsules whose libraries have no such stream
@@ -58,7 +59,7 @@ class Call:
                 raise mismatch(kernel, index, error) from None
 
     @property
-    def _stream(self) -> int:
+    def stream(self) -> int:
         """The launch's stream, which is fixed by the first look at it."""
         if self._chosen is None:
             self._chosen = next(iter(self._homes), 0)
@@ -72,7 +73,7 @@ class Call:
             return array or 0
         framework = framework_of(type(array))
         if framework:
-            view = arrays.view_in_framework(framework, array, self._context.driver)
+            view = arrays.view_in_framework(framework, array)
         else:
             view = self._view_outside_frameworks(array)
         parameter = self._kernel.parameters[index]
@@ -88,7 +89,7 @@ class Call:
         if isinstance(array, Memory):
             return View(array._address, arrays.CUDA, array._device, array._dtype, True, False)
         if hasattr(array, "__dlpack_device__"):
-            view, capsule = arrays.view_by_dlpack(array, self._stream)
+            view, capsule = arrays.view_by_dlpack(array, self.stream)
             self._exports.append((array, capsule))
             return view
         if not (interface := getattr(array, "__cuda_array_interface__", None)):
@@ -97,36 +98,14 @@ class Call:
             self._exports.append(array)
         else:
             self._homes.setdefault(stream_handle(interface["stream"]), []).append(array)
-        return arrays.view_by_interface(interface, self._context.driver)
+        return arrays.view_by_interface(interface, self._device._context.driver)
 
-    def submit(self, launch: Launch, *, ordered: bool, debug: bool) -> None:
-        context, stream = self._context, self._stream
-        others = {home: held for home, held in self._homes.items() if home != stream}
-        needs_care = debug or (ordered and (others or self._exports))
-        # A capture cannot depend on work outside it, and its kernels run at some later time.
-        if not needs_care or ordering.is_capturing(context, stream):
-            launch._submit(stream, tuple(self._arguments))
-            return
-        if debug:  # so that an earlier fault is not laid at this kernel's door
-            context.driver.call("cuCtxSynchronize")
-        for other in others:
-            ordering.wait(context, stream, on=other)
-        launch._submit(stream, tuple(self._arguments))
-        if self._explicit is None:
-            # Then each framework's later work, and its reuse of freed memory, follows the kernel.
-            for other in others:
-                ordering.wait(context, other, on=stream)
-        else:
-            self._exports += others.values()
-        if self._exports:
-            ordering.hold(context, stream, self._exports)
-        if debug and (code := context.driver.attempt("cuStreamSynchronize", stream)):
-            raise LaunchError(
-                f"{self._kernel.name} faulted on the GPU",
-                cause="kernel-fault",
-                evidence=f"{self._kernel.signature}\n{context.driver.describe(code)}",
-                fix=status.FAULT_FIXES[1:],
-            )
+    def submit(self, launch: Launch, *, ordered: bool) -> None:
+        others = {it: held for it, held in self._homes.items() if ordered and it != self.stream}
+        # A framework's stream waits for an implicit launch, and so does its reuse of freed memory.
+        keep = [*self._exports, *(others.values() if self._is_explicit else ())] if ordered else []
+        packed = struct.pack(f"{len(others)}P", *others)
+        launch._submit(self.stream, tuple(self._arguments), packed, keep or None)
 
 
 def _bare(value: object) -> Any:

@@ -65,6 +65,9 @@ LAUNCHER_FUNCTIONS = (
     "cuCtxPushCurrent_v2",
     "cuCtxPopCurrent_v2",
     "cuFuncSetAttribute",
+    "cuStreamIsCapturing",
+    "cuEventRecord",
+    "cuStreamWaitEvent",
 )
 _OLDEST = Version(11, 8)  # the first with cuLaunchKernelEx
 

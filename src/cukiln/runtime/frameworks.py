@@ -3,18 +3,28 @@
 import sys
 from collections.abc import Callable
 from functools import cache
-from operator import methodcaller
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from cukiln.runtime import _launcher
+from cukiln.runtime import _launcher, dtypes
 
 
 class Framework(NamedTuple):
-    """The address of a DLPack exchange table, or else two functions. The launcher reads these."""
+    """The address of a DLPack exchange table, or else two functions. The launcher reads these.
+
+    `export` gives a DLPack capsule; or, if there are `dtype_codes` to look the third up in, an
+    array's address, device, NumPy dtype and whether it is contiguous.
+    """
 
     table: int
     export: Callable[[Any], object] | None = None
     current_stream: Callable[[int], int] | None = None
+    dtype_codes: dict[Any, int] | None = None
+
+
+class _DtypeCodes(dict[Any, int]):
+    def __missing__(self, dtype: Any) -> int:
+        return self.setdefault(dtype, dtypes.code_of(dtype))
 
 
 def framework_of(kind: type) -> Framework | None:
@@ -54,5 +64,7 @@ def _older_torch(torch: Any) -> Framework:
 @cache
 def _cupy(cupy: Any) -> Framework:
     current = cupy.cuda.get_current_stream
-    # Stream -1 asks for no synchronisation, which the launcher arranges itself.
-    return Framework(0, methodcaller("__dlpack__", stream=-1), lambda device: current(device).ptr)
+    # Not DLPack, which costs several times as much and has no records.
+    contiguous = "_c_contiguous" if hasattr(cupy.ndarray, "_c_contiguous") else "flags.c_contiguous"
+    fields = attrgetter("data.ptr", "data.device_id", "dtype", contiguous)
+    return Framework(0, fields, lambda device: current(device).ptr, _DtypeCodes())

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from cukiln.binary.signature import KernelInfo
 from cukiln.errors import ArgumentError, InputError, LaunchError
 from cukiln.log import switched_on
-from cukiln.runtime import _launcher, status, values
+from cukiln.runtime import _launcher, lifetimes, status, values
 from cukiln.runtime._launcher import Launch
 from cukiln.runtime.call import Call, mismatch
 from cukiln.runtime.devices import Device, Resource, whole_number
@@ -21,7 +21,7 @@ from cukiln.runtime.settings import (
     Shape,
     shape_of,
 )
-from cukiln.runtime.streams import stream_handle
+from cukiln.runtime.streams import is_capturing, stream_handle
 
 _DEFAULT_SHARED_BYTES = 48 * 1024
 _debugging = False
@@ -179,11 +179,27 @@ class Kernel(_launcher.Kernel):
 
     def _launch_checked(self, launch: Launch, settings: Any, arguments: tuple[object, ...]) -> None:
         explicit = settings if isinstance(settings, Settings) else Settings((), ())
-        with self.device._context:
+        with self.device._context as driver:
             call = Call(self.info, self.device, arguments, explicit.stream)
             for index, dtype in call.approved:
                 self._approve(index, dtype)
-            call.submit(launch, ordered=explicit.ordered, debug=_debugging)
+            waits = _debugging and not is_capturing(driver, call.stream)
+            if waits:  # so that an earlier fault is not laid at this kernel's door
+                driver.call("cuCtxSynchronize")
+            call.submit(launch, ordered=explicit.ordered)
+            if waits and (code := driver.attempt("cuStreamSynchronize", call.stream)):
+                raise LaunchError(
+                    f"{self.info.name} faulted on the GPU",
+                    cause="kernel-fault",
+                    evidence=f"{self.info.signature}\n{driver.describe(code)}",
+                    fix=status.FAULT_FIXES[1:],
+                )
+
+    def _take_event(self) -> int:
+        return lifetimes.take_event(self.device._context)
+
+    def _hold(self, event: int, stream: int, objects: object) -> None:
+        lifetimes.hold(self.device._context, event, stream, objects)
 
     def _refused(self, settings: Any, code: int) -> NoReturn:
         description = self.device._context.driver.describe(code)

@@ -1,11 +1,12 @@
 """Streams and events, for programs with no framework."""
 
-from ctypes import c_float, c_void_p
+from ctypes import byref, c_float, c_int, c_void_p
 from typing import Any
 
 from cukiln.errors import InputError
 from cukiln.runtime import devices
 from cukiln.runtime.devices import Device, Resource, whole_number
+from cukiln.runtime.driver import Driver
 
 LEGACY_STREAM = 1  # the explicit name of the default stream, which is also 0
 _NON_BLOCKING = 1
@@ -29,6 +30,13 @@ def stream_handle(stream: Any) -> int:
             fix="pass a stream of cukiln, PyTorch, CuPy or cuda.core, or its handle as an int",
         )
     return 0 if handle == LEGACY_STREAM else whole_number("A stream handle", handle)
+
+
+def is_capturing(driver: Driver, stream: int) -> bool:
+    state = c_int()
+    if stream:  # the default stream is never captured, and must not be asked
+        driver.call("cuStreamIsCapturing", stream, byref(state))
+    return bool(state.value)
 
 
 class Stream:
