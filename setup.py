@@ -1,4 +1,9 @@
-"""The native launcher; everything else is declared in pyproject.toml."""
+"""The native launcher; everything else is declared in pyproject.toml.
+
+It is not built for the stable ABI, which in Python 3.11 lacks the fast calling convention.
+"""
+
+import sys
 
 from setuptools import Extension, setup
 
@@ -8,9 +13,7 @@ setup(
             "cukiln.runtime._launcher",
             sources=["src/cukiln/runtime/_launcher.c"],
             depends=["src/cukiln/runtime/abi.h"],
-            define_macros=[("Py_LIMITED_API", "0x030B0000")],
-            py_limited_api=True,
+            extra_compile_args=["-fno-plt"] if sys.platform == "linux" else [],
         )
     ],
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -10,7 +10,7 @@ cd "$(dirname "$0")/.."
 site=$(mktemp -d)
 trap 'rm -rf "$site"' EXIT
 export PYTHONPATH=$site PYTHONUNBUFFERED=1
-install=(timeout 120 python3 -m pip install --quiet --no-index --no-deps --target "$site")
+install=(timeout 120 python3 -m pip install --quiet --no-index --no-deps --upgrade --target "$site")
 
 [ -z "${WHEELS:-}" ] || "${install[@]}" "$WHEELS"/*.whl || exit
 "${install[@]}" --no-build-isolation . || exit

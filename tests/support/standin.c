@@ -270,10 +270,6 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **a
                 c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ, c->sharedMemBytes, (size_t)c->hStream,
                 cluster[0], cluster[1], cluster[2], cooperative, programmatic, function->carveout, hex);
 }
-CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                        unsigned bz, unsigned shared, CUstream stream, void **arguments, void **extra) {
-    return cuLaunchKernelEx(&(CUlaunchConfig){gx, gy, gz, bx, by, bz, shared, stream}, function, arguments, extra);
-}
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
     CURRENT;

@@ -22,6 +22,8 @@ typedef struct {
     Py_ssize_t size, offset;
     uint64_t misalignment;  // the address bits that must be clear
     uint32_t dtype;         // the last one that Python approved
+    PyObject *type, *framework;  // of the last array passed; `frameworks` keeps both alive
+    DLExchangeTable *table;
 } Parameter;
 
 typedef struct {
@@ -36,6 +38,7 @@ typedef struct {
 
 typedef struct {
     PyObject_HEAD
+    vectorcallfunc call;
     Kernel *kernel;
     PyObject *settings;  // for Python: a Settings, or the key of `kernel[grid, block]`
     LaunchConfig config;
@@ -89,7 +92,7 @@ static bool bypassed;         // every launch goes through Python: debugging, or
 
 static void free_object(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
-    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    type->tp_free(self);
     Py_DECREF(type);
 }
 
@@ -126,40 +129,38 @@ static int read_capsule(PyObject *capsule, View *view) {
 
 // An array's address, device, NumPy dtype and whether it is contiguous.
 static int read_fields(PyObject *fields, PyObject *dtype_codes, View *view) {
-    PyObject *code = PyObject_GetItem(dtype_codes, PyTuple_GetItem(fields, 2));
+    PyObject *code = PyObject_GetItem(dtype_codes, PyTuple_GET_ITEM(fields, 2));
     if (!code) return -1;
-    *view = (View){PyLong_AsUnsignedLongLong(PyTuple_GetItem(fields, 0)), DL_CUDA,
-                   PyLong_AsLong(PyTuple_GetItem(fields, 1)), PyLong_AsUnsignedLong(code),
-                   .contiguous = PyTuple_GetItem(fields, 3) == Py_True};
+    *view = (View){PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(fields, 0)), DL_CUDA,
+                   PyLong_AsLong(PyTuple_GET_ITEM(fields, 1)), PyLong_AsUnsignedLong(code),
+                   .contiguous = PyTuple_GET_ITEM(fields, 3) == Py_True};
     Py_DECREF(code);
     return PyErr_Occurred() ? -1 : 0;
 }
 
 static DLExchangeTable *table_of(PyObject *framework) {
-    return PyLong_AsVoidPtr(PyTuple_GetItem(framework, TABLE));
+    return PyLong_AsVoidPtr(PyTuple_GET_ITEM(framework, TABLE));
 }
 
-static int read_array(PyObject *framework, PyObject *array, View *view) {
-    DLExchangeTable *table = table_of(framework);
+static int read_array(PyObject *framework, DLExchangeTable *table, PyObject *array, View *view) {
     if (table) {
         DLTensor tensor;
         if (table->view(array, &tensor) != 0) return -1;
         *view = view_of(&tensor, 0);
         return 0;
     }
-    PyObject *export = PyObject_CallFunctionObjArgs(PyTuple_GetItem(framework, EXPORT), array, NULL);
+    PyObject *export = PyObject_CallOneArg(PyTuple_GET_ITEM(framework, EXPORT), array);
     if (!export) return -1;
-    PyObject *codes = PyTuple_GetItem(framework, DTYPE_CODES);
+    PyObject *codes = PyTuple_GET_ITEM(framework, DTYPE_CODES);
     int status = codes == Py_None ? read_capsule(export, view) : read_fields(export, codes, view);
     Py_DECREF(export);
     return status;
 }
 
-static int read_stream(PyObject *framework, int device, void **stream) {
-    DLExchangeTable *table = table_of(framework);
+static int read_stream(PyObject *framework, DLExchangeTable *table, int device, void **stream) {
     if (table) return table->current_stream(DL_CUDA, device, stream);
     PyObject *handle =
-        PyObject_CallFunction(PyTuple_GetItem(framework, CURRENT_STREAM), "i", device);
+        PyObject_CallFunction(PyTuple_GET_ITEM(framework, CURRENT_STREAM), "i", device);
     if (!handle) return -1;
     *stream = PyLong_AsVoidPtr(handle);
     Py_DECREF(handle);
@@ -188,11 +189,17 @@ static Outcome pack_pointer(Kernel *kernel, Parameter *parameter, PyObject *valu
     }
 
     View view;
-    PyObject *framework = PyDict_GetItem(frameworks, (PyObject *)Py_TYPE(value));
+    PyObject *type = (PyObject *)Py_TYPE(value), *framework = parameter->framework;
+    if (type != parameter->type && (framework = PyDict_GetItem(frameworks, type))) {
+        parameter->type = type;
+        parameter->framework = framework;
+        parameter->table = table_of(framework);
+    }
+    DLExchangeTable *table = parameter->table;
     if (framework) {
-        if (read_array(framework, value, &view) != 0) return leave_to_python();
+        if (read_array(framework, table, value, &view) != 0) return leave_to_python();
         // A table does not tell that a tensor is conjugated lazily.
-        if ((view.dtype & 0xFF) == DL_COMPLEX && table_of(framework)) return UNUSUAL;
+        if (table && (view.dtype & 0xFF) == DL_COMPLEX) return UNUSUAL;
     } else if (PyObject_TypeCheck(value, MemoryType)) {
         Memory *memory = (Memory *)value;
         view = (View){memory->address, DL_CUDA, memory->device, memory->dtype, .contiguous = true};
@@ -208,7 +215,7 @@ static Outcome pack_pointer(Kernel *kernel, Parameter *parameter, PyObject *valu
 
     if (framework && framework != affinity->framework) {
         void *stream;
-        if (read_stream(framework, kernel->device, &stream) != 0) return leave_to_python();
+        if (read_stream(framework, table, kernel->device, &stream) != 0) return leave_to_python();
         if (affinity->framework && stream != affinity->stream) return UNUSUAL;
         *affinity = (Affinity){framework, stream};
     }
@@ -226,7 +233,7 @@ static bool pack_number(const Parameter *parameter, PyObject *value, char *slot)
     }
     if (parameter->kind == 'f') {
         if (!is_integer && !PyFloat_CheckExact(value)) return false;
-        double number = is_integer ? (double)integer : PyFloat_AsDouble(value);
+        double number = is_integer ? (double)integer : PyFloat_AS_DOUBLE(value);
         if (parameter->size == sizeof(double)) {
             *(double *)slot = number;
             return true;
@@ -254,12 +261,11 @@ static Outcome pack_in_python(Kernel *kernel, Py_ssize_t index, PyObject *value,
 }
 
 // `slots` is followed by the memory that they point into.
-static Outcome pack(Kernel *kernel, PyObject *arguments, void **slots, Affinity *affinity) {
-    if (PyTuple_Size(arguments) != kernel->count) return UNUSUAL;
+static Outcome pack(Kernel *kernel, PyObject *const *arguments, void **slots, Affinity *affinity) {
     Outcome outcome = PACKED;
     for (Py_ssize_t index = 0; index < kernel->count && outcome == PACKED; index++) {
         Parameter *parameter = &kernel->parameters[index];
-        PyObject *value = PyTuple_GetItem(arguments, index);
+        PyObject *value = arguments[index];
         char *slot = slots[index] = (char *)(slots + kernel->count) + parameter->offset;
         if (parameter->kind == 'p')
             outcome = pack_pointer(kernel, parameter, value, (uint64_t *)slot, affinity);
@@ -283,15 +289,11 @@ typedef struct {
 } Dispatch;
 
 static int launch_now(const Dispatch *it) {
-    const unsigned *grid = it->config.grid, *block = it->config.block;
     if (it->new_carveout) {
         int status = it->driver->set_attribute(it->function, FUNCTION_CARVEOUT, *it->new_carveout);
         if (status) return status;
     }
-    if (it->config.attribute_count)
-        return it->driver->launch_ex(&it->config, it->function, it->slots, NULL);
-    return it->driver->launch(it->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
-                              it->config.shared_bytes, it->config.stream, it->slots, NULL);
+    return it->driver->launch(&it->config, it->function, it->slots, NULL);
 }
 
 // Leaves the event recorded after the kernel.
@@ -352,51 +354,72 @@ static PyObject *enqueue(Launch *self, void *stream, void **slots, const Orderin
     return PyObject_CallMethod((PyObject *)kernel, "_refused", "Oi", self->settings, status);
 }
 
-// `checked` is the stream when Python has checked the arrays, and passes only their addresses.
-static PyObject *run(Launch *self, PyObject *arguments, void *const *checked,
-                     const Ordering *ordering) {
-    Kernel *kernel = self->kernel;
-    void *stack[STACK_BYTES / sizeof(void *)];
+static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t index = 0; tuple && index < count; index++)
+        PyTuple_SET_ITEM(tuple, index, Py_NewRef(items[index]));
+    return tuple;
+}
+
+// Room for a call's slots: the caller's own `stack` if they fit, or else memory to free.
+static void **slots_for(const Kernel *kernel, void **stack) {
     void **slots = kernel->bytes <= STACK_BYTES ? stack : PyMem_Malloc(kernel->bytes);
-    if (!slots) return PyErr_NoMemory();
+    return slots ? slots : (void **)PyErr_NoMemory();
+}
+
+static PyObject *Launch_call(Launch *self, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    Kernel *kernel = self->kernel;
+    if (keywords && PyTuple_GET_SIZE(keywords))
+        return PyObject_CallMethod((PyObject *)kernel, "_refuse_keywords", "(O)", keywords);
+    void *stack[STACK_BYTES / sizeof(void *)], **slots = slots_for(kernel, stack);
+    if (!slots) return NULL;
 
     Affinity affinity = {0};
-    Outcome outcome = bypassed && !checked ? UNUSUAL : pack(kernel, arguments, slots, &affinity);
-    void *stream = checked ? *checked : self->has_stream ? self->config.stream : affinity.stream;
-    Ordering after_framework = {&affinity.stream, 1, arguments};
-    if (self->ordered && affinity.framework && affinity.stream != stream) ordering = &after_framework;
+    Py_ssize_t count = PyVectorcall_NARGS(flags);
+    Outcome outcome = UNUSUAL;
+    if (!bypassed && count == kernel->count) outcome = pack(kernel, arguments, slots, &affinity);
+    void *stream = self->has_stream ? self->config.stream : affinity.stream;
+    bool is_foreign = self->ordered && affinity.framework && affinity.stream != stream;
 
-    PyObject *result = NULL;
-    if (outcome == PACKED)
-        result = enqueue(self, stream, slots, ordering);
-    else if (outcome == UNUSUAL && checked)
-        PyErr_SetString(PyExc_SystemError, "_submit takes checked arguments only");
-    else if (outcome == UNUSUAL)
-        result = PyObject_CallMethod((PyObject *)kernel, "_launch_checked", "OOO", self,
-                                     self->settings, arguments);
+    PyObject *result = NULL, *tuple;
+    if (outcome == PACKED && !is_foreign) {
+        result = enqueue(self, stream, slots, NULL);
+    } else if (outcome != FAILED && (tuple = tuple_of(arguments, count))) {
+        result = outcome == PACKED
+                     ? enqueue(self, stream, slots, &(Ordering){&affinity.stream, 1, tuple})
+                     : PyObject_CallMethod((PyObject *)kernel, "_launch_checked", "OOO", self,
+                                           self->settings, tuple);
+        Py_DECREF(tuple);
+    }
     if (slots != stack) PyMem_Free(slots);
     return result;
 }
 
-static PyObject *Launch_call(Launch *self, PyObject *arguments, PyObject *keywords) {
-    if (keywords && PyDict_Size(keywords))
-        return PyObject_CallMethod((PyObject *)self->kernel, "_refuse_keywords", "(O)", keywords);
-    return run(self, arguments, NULL, NULL);
-}
-
 static PyObject *Launch_submit(Launch *self, PyObject *args) {
-    unsigned long long handle;
-    PyObject *arguments, *streams, *keep;
-    if (!PyArg_ParseTuple(args, "KO!SO", &handle, &PyTuple_Type, &arguments, &streams, &keep))
+    unsigned long long stream;
+    PyObject *arguments, *others, *keep, *result = NULL;
+    if (!PyArg_ParseTuple(args, "KO!SO", &stream, &PyTuple_Type, &arguments, &others, &keep))
         return NULL;
-    void *stream = (void *)(uintptr_t)handle;
-    Ordering ordering = {(void **)PyBytes_AsString(streams), PyBytes_Size(streams) / sizeof stream, keep};
-    return run(self, arguments, &stream, ordering.count || keep != Py_None ? &ordering : NULL);
+    void *stack[STACK_BYTES / sizeof(void *)], **slots = slots_for(self->kernel, stack);
+    if (!slots) return NULL;
+
+    Outcome outcome = UNUSUAL;
+    if (PyTuple_GET_SIZE(arguments) == self->kernel->count)
+        outcome = pack(self->kernel, PySequence_Fast_ITEMS(arguments), slots, &(Affinity){0});
+    Ordering ordering = {(void **)PyBytes_AS_STRING(others), Py_SIZE(others) / sizeof(void *), keep};
+    if (outcome == PACKED)
+        result = enqueue(self, (void *)(uintptr_t)stream, slots,
+                         ordering.count || keep != Py_None ? &ordering : NULL);
+    else if (outcome == UNUSUAL)
+        PyErr_SetString(PyExc_SystemError, "_submit takes checked arguments only");
+    if (slots != stack) PyMem_Free(slots);
+    return result;
 }
 
 static Launch *new_launch(Kernel *kernel, PyObject *settings) {
     Launch *self = (Launch *)PyType_GenericAlloc(LaunchType, 0);
     if (!self) return NULL;
+    self->call = (vectorcallfunc)Launch_call;
     self->kernel = (Kernel *)Py_NewRef((PyObject *)kernel);
     self->settings = Py_NewRef(settings);
     self->config.attributes = self->attributes;
@@ -494,11 +517,11 @@ static PyObject *Kernel_prepare(Kernel *self, PyObject *args) {
 // Reads a positive int, or a tuple of up to three. The driver checks them against its limits.
 static bool read_shape(PyObject *value, unsigned shape[3]) {
     bool is_tuple = PyTuple_CheckExact(value);
-    Py_ssize_t count = is_tuple ? PyTuple_Size(value) : 1;
+    Py_ssize_t count = is_tuple ? PyTuple_GET_SIZE(value) : 1;
     if (count < 1 || count > 3) return false;
     shape[1] = shape[2] = 1;
     for (Py_ssize_t axis = 0; axis < count; axis++) {
-        PyObject *item = is_tuple ? PyTuple_GetItem(value, axis) : value;
+        PyObject *item = is_tuple ? PyTuple_GET_ITEM(value, axis) : value;
         int overflow;
         long long extent = PyLong_CheckExact(item) ? PyLong_AsLongLongAndOverflow(item, &overflow) : 0;
         if (extent < 1 || extent > INT32_MAX) return false;
@@ -509,8 +532,8 @@ static bool read_shape(PyObject *value, unsigned shape[3]) {
 
 static PyObject *Kernel_subscript(Kernel *self, PyObject *key) {
     unsigned grid[3], block[3];
-    if (!PyTuple_CheckExact(key) || PyTuple_Size(key) != 2 ||
-        !read_shape(PyTuple_GetItem(key, 0), grid) || !read_shape(PyTuple_GetItem(key, 1), block))
+    if (!PyTuple_CheckExact(key) || PyTuple_GET_SIZE(key) != 2 ||
+        !read_shape(PyTuple_GET_ITEM(key, 0), grid) || !read_shape(PyTuple_GET_ITEM(key, 1), block))
         return PyObject_CallMethod((PyObject *)self, "_configure_key", "(O)", key);
     Launch *launch = new_launch(self, key);
     if (!launch) return NULL;
@@ -553,7 +576,7 @@ static PyObject *py_read_array(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *framework, *array;
     View view;
     if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &framework, &array)) return NULL;
-    return read_array(framework, array, &view) == 0 ? view_as_tuple(&view) : NULL;
+    return read_array(framework, table_of(framework), array, &view) == 0 ? view_as_tuple(&view) : NULL;
 }
 
 static PyObject *py_read_capsule(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -566,7 +589,7 @@ static PyObject *py_read_stream(PyObject *Py_UNUSED(module), PyObject *args) {
     int device;
     void *stream;
     if (!PyArg_ParseTuple(args, "O!i", &PyTuple_Type, &framework, &device)) return NULL;
-    return read_stream(framework, device, &stream) == 0 ? PyLong_FromVoidPtr(stream) : NULL;
+    return read_stream(framework, table_of(framework), device, &stream) == 0 ? PyLong_FromVoidPtr(stream) : NULL;
 }
 
 static PyObject *py_exchange_table(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -598,10 +621,14 @@ static PyType_Spec kernel_spec = {
         {0}}};
 
 static PyType_Spec launch_spec = {
-    "cukiln.Launch", sizeof(Launch), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    "cukiln.Launch", sizeof(Launch), 0,
+    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_HAVE_VECTORCALL,
     (PyType_Slot[]){
         {Py_tp_doc, "A kernel with its grid, block and settings. Call it with the arguments."},
-        {Py_tp_call, Launch_call},
+        {Py_tp_call, PyVectorcall_Call},
+        {Py_tp_members, (PyMemberDef[]){
+            {"__vectorcalloffset__", T_PYSSIZET, offsetof(Launch, call), READONLY, NULL},
+            {0}}},
         {Py_tp_dealloc, Launch_dealloc},
         {Py_tp_methods, (PyMethodDef[]){
             {"_submit", (PyCFunction)Launch_submit, METH_VARARGS, NULL},

@@ -21,9 +21,7 @@ enum { FUNCTION_CARVEOUT = 9 };
 
 // In the order of LAUNCHER_FUNCTIONS in driver.py.
 typedef struct {
-    int (*launch)(void *function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                  unsigned shared_bytes, void *stream, void **parameters, void **extra);
-    int (*launch_ex)(const LaunchConfig *, void *function, void **parameters, void **extra);
+    int (*launch)(const LaunchConfig *, void *function, void **parameters, void **extra);
     int (*get_context)(void **context);
     int (*push_context)(void *context);
     int (*pop_context)(void **context);

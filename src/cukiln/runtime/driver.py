@@ -59,7 +59,6 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
 }
 # What the native launcher calls, in the order of `Driver` in abi.h.
 LAUNCHER_FUNCTIONS = (
-    "cuLaunchKernel",
     "cuLaunchKernelEx",
     "cuCtxGetCurrent",
     "cuCtxPushCurrent_v2",

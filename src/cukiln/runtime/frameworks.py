@@ -30,9 +30,7 @@ class _DtypeCodes(dict[Any, int]):
 def framework_of(kind: type) -> Framework | None:
     """Look a type up, and let the native launcher know it from now on."""
     framework = _launcher.frameworks.get(kind) or _identify(kind)
-    if framework:
-        _launcher.frameworks[kind] = framework
-    return framework
+    return framework and _launcher.frameworks.setdefault(kind, framework)
 
 
 def _identify(kind: type) -> Framework | None:
