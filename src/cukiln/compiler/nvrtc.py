@@ -32,6 +32,9 @@ _INTEGERS = {
 }
 _CLASH = re.compile(r"redeclar|already been declared|ambiguous|incompatible with")
 _OURS = "<cukiln>"
+# NVRTC reads a header of its own before the source, and a define named `T` or `type` would wreck
+# it. So only the names that it tests go on the command line, and the prelude has them all.
+_FOR_BUILTIN_HEADER = re.compile(r"_|CUDA|NV|NDEBUG")
 
 
 @dataclass(frozen=True)
@@ -152,16 +155,16 @@ class _Compiler:
 
     def _text(self, attempt: _Attempt) -> bytes:
         request = self.job.request
-        prelude = [
+        defines = [f"#define {name} {value}\n" for name, value in request.defines]
+        integers = [
             f"#ifndef {name}\ntypedef {base} {name};\n#endif\n"
             for name, base in _INTEGERS.items()
             if name not in attempt.own_integers
         ]
-        prelude += ["#define __CUKILN_OWN_INTEGERS\n"] if attempt.own_integers else []
-        prelude += [f'#include "{name}"\n' for name in request.pre_includes]
+        integers += ["#define __CUKILN_OWN_INTEGERS\n"] if attempt.own_integers else []
+        prelude = [*defines, *integers, *(f'#include "{it}"\n' for it in request.pre_includes)]
         # Stating each define again exposes a source that undefined it first.
-        restated = [f"#define {name} {value}\n" for name, value in request.defines]
-        epilogue = [*restated, attempt.questions.epilogue()]
+        epilogue = [*defines, attempt.questions.epilogue()]
         return b"".join(
             [
                 line_directive(_OURS) + os.fsencode("".join(prelude)),
@@ -184,7 +187,11 @@ class _Compiler:
         }
         return [
             f"--gpu-architecture={target}",
-            *(f"--define-macro={name}={value}" for name, value in request.defines),
+            *(
+                f"--define-macro={name}={value}"
+                for name, value in request.defines
+                if _FOR_BUILTIN_HEADER.match(name)
+            ),
             *(f"--include-path={folder}" for folder in folders),
             *request.options,
             *(switch for switch, is_on in switches.items() if is_on),

@@ -45,9 +45,6 @@ template <class @T> struct @describe { typedef @variable<typename @facts<@T, @T,
 template <class... @T> struct @describe<void(@T...)> {
   typedef @kernel<typename @parameter<@T>::@is...> @is;
 };
-#if __cpp_noexcept_function_type
-template <class... @T> struct @describe<void(@T...) noexcept> : @describe<void(@T...)> {};
-#endif
 template <class> __global__ void @answer();
 """.replace("@", "__cukiln_")
 _ABSENT = "__cukiln_absent"
