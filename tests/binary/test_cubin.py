@@ -1,0 +1,56 @@
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.toolkits import wheel
+
+import cukiln
+from cukiln.binary.cubin import read_cubin
+
+CUBINS = sorted((Path(__file__).parents[1] / "data/loads").glob("*.cubin"))
+SOURCE = """
+extern "C" __global__ void k(float* x, short i) {
+  __shared__ float tile[100];
+  float local[50];
+  for (int j = 0; j < i; ++j) local[j % 50] = tile[j] = x[j];
+  __syncthreads();
+  *x = local[i] + tile[i];
+}
+extern "C" __global__ void dynamic(int i) { extern __shared__ volatile int s[]; s[i] = i; }
+"""
+
+
+@pytest.mark.parametrize("path", CUBINS, ids=lambda it: it.name)
+def test_cubins_of_five_toolkits(path):
+    cubin = read_cubin(path.read_bytes())
+    assert cubin.sm == int(re.search(r"sm_(\d+)", path.name)[1])
+    assert [(it.name, [p.size for p in it.parameters]) for it in cubin.kernels] == [("probe", [8])]
+
+
+@pytest.mark.parametrize("major", [12, 13])
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"])
+def test_resources_agree_with_ptxas(major, target):
+    build = cukiln.compile(SOURCE, target, options=["-Xptxas=-v"], toolkit=wheel(major).root)
+    for report in build.log.split("Compiling entry function '")[1:]:
+        kernel = build.kernels[report.partition("'")[0]]
+        patterns = r"(\d+) registers", r"(\d+) bytes smem", r"(\d+) bytes stack frame"
+        expected = [int(match[1]) if (match := re.search(it, report)) else 0 for it in patterns]
+        assert [kernel.registers, kernel.shared_bytes, kernel.stack_bytes] == expected
+    assert build.log.count("Compiling entry function") == 2
+
+
+@given(
+    st.sampled_from(CUBINS),
+    st.lists(st.tuples(st.integers(0, 6000), st.integers(0, 255)), max_size=30),
+    st.integers(0, 9000),
+)
+def test_damaged_cubin_gives_a_result_or_our_error(path, edits, length):
+    data = bytearray(path.read_bytes())
+    for position, byte in edits:
+        data[position % len(data)] = byte
+    try:
+        assert len(read_cubin(bytes(data[:length])).kernels) < 50
+    except cukiln.LoadError as error:
+        assert error.cause == "damaged-image"

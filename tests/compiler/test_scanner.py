@@ -1,0 +1,91 @@
+"""The scan against an independent preprocessor, on made-up trees and macros."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from support.sources import tree
+
+from cukiln.compiler.declarations import guess_declarations
+from cukiln.compiler.lexing import code_of
+from cukiln.compiler.macros import Macros
+from cukiln.compiler.messages import parse_log
+from cukiln.compiler.request import make_request
+from cukiln.compiler.scanner import Scan
+
+FILES = [f"{folder}/{name}" for folder in ("src", "src/sub", "one", "two/sub") for name in "ab"]
+NAMES = st.sampled_from(["a", "b", "sub/a", "sub/b", "../one/a", "../a", "./b"])
+FORMS = [
+    '#include "{}"',
+    "#include <{}>",
+    '#undef H\n#define H "{}"\n#include H',
+    "#include STR({})",
+    '#if 0\n#include "{}"\n#endif',
+    '/* " */ #include "{}" // /*',
+    "int n = 1'000; /* it's\n*/\n#include <{}>",
+    'auto s = R"x(/* )" )x";\n#include "{}"',
+]
+CONTENTS = st.lists(st.builds(str.format, st.sampled_from(FORMS), NAMES), max_size=3).map("\n".join)
+
+
+def preprocess(*arguments, **settings):
+    command = ["cc", "-E", "-xc", "-std=gnu2x", "-nostdinc", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, **settings)
+
+
+@given(CONTENTS, st.dictionaries(st.sampled_from(FILES), CONTENTS, min_size=4))
+def test_scan_finds_every_file_that_gcc_opens(main, headers):
+    with tempfile.TemporaryDirectory() as folder:
+        files = {name: f"#pragma once\n// {name}\n{text}\n" for name, text in headers.items()}
+        root = tree(Path(folder), files | {"src/k.cu": f"#define STR(x) #x\n{main}\n"})
+        opened = preprocess("-M", "-MG", "-Ione", "-Itwo", "src/k.cu", cwd=root).stdout.split()
+        request = make_request(root / "src/k.cu", include_dirs=[root / "one", root / "two"])
+        survey = Scan(request, 90, ()).survey
+        found = {os.path.realpath(survey.path(it)) for it in survey.texts}
+        assert "src/k.cu" in opened
+        assert {os.path.realpath(root / it) for it in opened[2:] if (root / it).is_file()} <= found
+
+
+DEFINITIONS = ["S(x) #x", "X(x) S(x)", "P(a, b) a ## b", "J(a, b) P(a, b)", "V(...) X(__VA_ARGS__)", "A one", "B A", "oneone two", "R R"]  # fmt: skip
+OPERANDS = st.recursive(
+    st.sampled_from(["A", "B", "R", "h"]),
+    lambda inner: st.builds(
+        str.format, st.sampled_from(["P({}, {})", "J({},{})", "{}/{}"]), inner, inner
+    ),
+    max_leaves=3,
+)
+
+
+@given(st.sampled_from("SXV"), OPERANDS)
+def test_macro_expansions_include_gccs(outer, operand):
+    text = f"{outer}({operand})"
+    expected = preprocess("-P", "-", input="".join(f"#define {it}\n" for it in DEFINITIONS) + text)
+    assume(expected.returncode == 0)
+    macros = Macros()
+    for definition in DEFINITIONS:
+        macros.define(definition)
+    assert expected.stdout.strip() in macros.expansions(text)
+
+
+PIECES = ["#include ", "#define ", "#if ", "__has_include", "A", "(", ")", "##", "#", '"', "'", "<", ">", "/*", "\\", "\n", "{", "}", "__global__ ", "namespace ", ",", "..", "/", "R\"("]  # fmt: skip
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=40).map("".join))
+def test_any_text_can_be_scanned(text):
+    source = f"__global__ void first(int x);\n{text}".replace("\0", "")
+    assert Scan(make_request(source), 90, ()).code
+    assert guess_declarations([code_of(source.encode())]).names[0] == "first"
+    assert parse_log(f"a.cu(3): error: x\n{text}")[0].line == 3
+
+
+def test_commented_out_header_and_include_cycle_cost_nothing(tmp_path):
+    files = {
+        "k.cu": '// #include "old.h"\n#include "in/a.h"',
+        "old.h": "",
+        "in/a.h": '#include "../in/a.h"',
+    }
+    survey = Scan(make_request(tree(tmp_path, files) / "k.cu"), 90, ()).survey
+    assert [path for _, path in survey.texts] == ["in/a.h", "in/../in/a.h"]

@@ -1,0 +1,57 @@
+import pytest
+
+import cukiln
+from cukiln.compat.rules import Machine
+from cukiln.targets.facts import Version, architectures_of, parse_driver
+from cukiln.targets.target import parse_target
+from cukiln.toolchain.choose import choose_for_machine, choose_for_target
+from cukiln.toolchain.toolkit import Toolkit
+
+
+def toolkits(versions, missing=()):
+    parsed = map(Version.parse, versions.split())
+    return [
+        Toolkit(it, f"/{it}", "system", ("nvrtc",), (), missing, architectures_of(it))
+        for it in parsed
+    ]
+
+
+@pytest.mark.parametrize(
+    ("installed", "gpu", "driver", "version", "target", "why"),
+    [
+        ("13.0 12.8 12.9", 90, "550.54.14", "12.9", "sm_90", "needs a CUDA 13 driver"),
+        ("13.0 12.8 12.9", 70, "580", "12.9", "sm_70", "it does not know sm_70"),
+        ("13.0 12.8 12.9", 90, "580", "13.0", "sm_90", "it is older"),
+        ("12.4 12.8", 120, "570", "12.8", "sm_120", "it does not know sm_120"),
+        ("12.8", 121, "580", "12.8", "sm_120", "no usable toolkit knows sm_121"),
+        ("12.4", 120, "580", "12.4", "compute_90", "no usable toolkit knows sm_120"),
+        ("12.9 13.5", 130, "580", "12.9", "compute_121", "PTX from CUDA 13.5 is newer"),
+    ],
+)
+def test_choice_for_a_machine_and_its_reason(installed, gpu, driver, version, target, why):
+    choice = choose_for_machine(toolkits(installed), Machine(gpu, parse_driver(driver)))
+    assert (str(choice.toolkit.version), str(choice.target)) == (version, target)
+    assert why in choice.reason
+
+
+def test_with_no_driver_the_widest_reach_wins_but_complete_headers_come_first():
+    target = parse_target("sm_90")
+    assert choose_for_target(toolkits("11.8 12.9 13.5"), target, None).toolkit.version == (12, 9)
+    choice = choose_for_target(toolkits("12.9", ("CCCL",)) + toolkits("12.4"), target, None)
+    assert (choice.toolkit.version, "lacks headers (CCCL)" in choice.reason) == ((12, 4), True)
+
+
+@pytest.mark.parametrize(
+    ("installed", "target", "driver", "cause", "fix"),
+    [
+        ("13.0", "sm_70", "580", "toolkit-lacks-target", "[cu12]"),
+        ("12.9", "sm_110", "580", "toolkit-lacks-target", "[cu13]"),
+        ("12.8", "sm_100f", "580", "toolkit-lacks-target", "[cu12]"),
+        ("13.0", "sm_90", "550", "driver-older-than-runtime", "[cu12]"),
+        ("12.9", "compute_90", "550", "ptx-newer-than-driver", "cubin"),
+    ],
+)
+def test_no_fit_names_the_cause_and_the_cure(installed, target, driver, cause, fix):
+    with pytest.raises(cukiln.ToolkitError) as caught:
+        choose_for_target(toolkits(installed), parse_target(target), parse_driver(driver))
+    assert (caught.value.cause, fix in caught.value.fix[0]) == (cause, True)
