@@ -115,7 +115,7 @@ def test_import_loads_nothing_heavy():
     loaded = python(code.format("[getattr(cukiln, it) for it in cukiln.__all__]")).stdout
     assert "cukiln.api" in loaded
     assert not [
-        it for it in (" numpy ", " typer ", " rich ", "libcuda", "libnvrtc") if it in loaded
+        it for it in (" numpy ", " click ", " rich ", "libcuda", "libnvrtc") if it in loaded
     ]
 
 

@@ -8,7 +8,11 @@ __version__ = "0.1.0"
 
 # Each name is imported at its first use, so that `import cukiln` costs next to nothing.
 _HOMES = {
-    "api": "compile jit",
+    "api.checking": "check inspect",
+    "api.compiling": "compile jit",
+    "api.loading": "load",
+    "binary.image": "Entry Image",
+    "compat.report": "Report Result",
     "binary.signature": "KernelInfo Parameter VariableInfo",
     "compiler.build": "Build",
     "errors": (

@@ -1,9 +1,16 @@
 # For type checkers: the names that `__init__.py` imports lazily. A test keeps the two in step.
-from cukiln.api import compile as compile
-from cukiln.api import jit as jit
+from cukiln.api.checking import check as check
+from cukiln.api.checking import inspect as inspect
+from cukiln.api.compiling import compile as compile
+from cukiln.api.compiling import jit as jit
+from cukiln.api.loading import load as load
+from cukiln.binary.image import Entry as Entry
+from cukiln.binary.image import Image as Image
 from cukiln.binary.signature import KernelInfo as KernelInfo
 from cukiln.binary.signature import Parameter as Parameter
 from cukiln.binary.signature import VariableInfo as VariableInfo
+from cukiln.compat.report import Report as Report
+from cukiln.compat.report import Result as Result
 from cukiln.compiler.build import Build as Build
 from cukiln.errors import ArgumentError as ArgumentError
 from cukiln.errors import CompileError as CompileError

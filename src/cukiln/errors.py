@@ -13,6 +13,12 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def fix_lines(fix: str) -> list[str]:
+    if "\n" in fix:
+        return ["Fix, any one of:", *(f"  {line}" for line in fix.splitlines())]
+    return [f"Fix: {fix}"] if fix else []
+
+
 @dataclass(frozen=True)
 class Diagnostic:
     """One compiler message. `file` and `line` are None where the compiler gave no place."""
@@ -26,7 +32,7 @@ class Diagnostic:
 class Error(Exception):
     """The base of every cukiln error.
 
-    `cause` is a stable name such as `no-code-for-gpu`, `evidence` is what was seen, each item of
+    `cause` is a stable name such as `no-code-for-gpu`, `evidence` is what was seen, each line of
     `fix` is a remedy that is enough alone, and `log` is the output of the tool that failed.
     """
 
@@ -43,15 +49,12 @@ class Error(Exception):
         self.summary = summary
         self.cause = cause
         self.evidence = evidence
-        self.fix = (fix,) if isinstance(fix, str) else tuple(fix)
+        self.fix = fix if isinstance(fix, str) else "\n".join(fix)
         self.log = log
 
     def __str__(self) -> str:
         details = self.evidence.splitlines()
-        if len(self.fix) == 1:
-            details.append(f"Fix: {self.fix[0]}")
-        elif self.fix:
-            details += ["Fix, any one of:", *(f"  {fix}" for fix in self.fix)]
+        details += fix_lines(self.fix)
         if self.log.strip():
             details += ["Log:", *(f"  {line}" for line in self.log.strip().splitlines())]
         lines = [f"{self.summary} [{self.cause}]", *(f"  {line}".rstrip() for line in details)]

@@ -14,7 +14,9 @@ def test_tables_agree_with_the_compiler(major):
     toolkit = wheel(major)
     if toolkit.version > NEWEST:
         pytest.skip(f"CUDA {toolkit.version} is newer than the tables")
-    assert toolkit.architectures == set(pool.call(toolkit, pool.Deadline(None, 0), "architectures"))
+    assert toolkit.architectures == set(
+        pool.call(pool.nvrtc_of(toolkit), pool.Deadline(None, 0), "architectures")
+    )
     ptx = cukiln.compile("__global__ void k() {}", "sm_90", toolkit=toolkit.root).ptx
     assert f".version {RELEASES[toolkit.version].ptx}\n" in ptx
 

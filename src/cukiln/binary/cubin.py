@@ -1,29 +1,32 @@
-"""Reads the kernels and variables of a cubin.
+"""Reads a cubin: its target, its toolkit, and its kernels and variables.
 
-A cubin is an ELF file. Its `.nv.info` sections are lists of records, each a format byte, an
-attribute byte and a 16-bit field, which in format 4 is the length of the data that follows.
+A cubin is an ELF file. Its `.nv.info` and `.nv.compat` sections are lists of records, each a
+format byte, an attribute byte and a 16-bit field, which in format 4 is the length of the data
+that follows.
 """
 
-import io
 import math
+import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import Section
-
+from cukiln.binary import elf
 from cukiln.binary.cxx import demangle, split_function
-from cukiln.binary.signature import KernelInfo, Parameter, VariableInfo
-from cukiln.errors import LoadError
+from cukiln.binary.parameters import untyped
+from cukiln.binary.region import DamageError, Region
+from cukiln.binary.signature import KernelInfo, VariableInfo
+from cukiln.targets.facts import Version
+from cukiln.targets.target import Target
 
-_SYMBOL = struct.Struct("<IBBHQQ")  # name, info, other, section, value, size
+_SYMBOLS = {True: struct.Struct("<IBBH8xQ"), False: struct.Struct("<I4xIBBH")}
 _FUNCTION, _OBJECTS = 2, (1, 13)  # in the low bits of a symbol's `info`
 _IS_KERNEL = 0x10  # in its `other`
-_VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", ".nv.constant3")
+_VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", ".nv.constant3", ".nv.constant2")
+_RELOCATABLE = 1
 
 _MAX_THREADS = 0x05
+_SPECIFIC = 0x09  # in `.nv.compat`
 _STACK_SIZE = 0x12
 _PARAMETER = 0x17
 _REGISTERS = 0x2F
@@ -32,96 +35,116 @@ _LARGE_PARAMETER = 0x45
 
 _UNBOUNDED_STACK = 0xFFFFFFFF  # recursion
 _RESERVED_SHARED_BYTES = 1024
+_TRIPLE = struct.Struct("<3I")
 
 
-@dataclass(frozen=True)
 class Cubin:
-    """A cubin holds only sizes, so its parameters and variables are typed as bytes."""
+    """Checks its extents on construction; the rest is read when asked for. Raises DamageError.
 
-    sm: int
-    kernels: tuple[KernelInfo, ...]
-    variables: tuple[VariableInfo, ...]
+    A cubin holds only the sizes of its parameters and variables, not their types.
+    """
 
+    def __init__(self, region: Region) -> None:
+        self._elf = elf.read_elf(region)
+        self._sections = {it.name: it for it in self._elf.sections}
+        if self._elf.machine != elf.CUDA_MACHINE or ".symtab" not in self._sections:
+            raise DamageError("it is no cubin, or has no symbols")
+        self.is_relocatable = self._elf.type == _RELOCATABLE
+        self._note = self._contents(".note.nv.tkinfo")
 
-def read_cubin(data: bytes) -> Cubin:
-    try:
-        return _read(ELFFile(io.BytesIO(data)))
-    except (ELFError, struct.error, LookupError, ValueError, OverflowError) as error:
-        raise LoadError(
-            "The cubin is damaged",
-            cause="damaged-image",
-            evidence=f"Reading its {len(data)} bytes gave: {error!r}",
-            fix="compile it again",
-        ) from error
+    @cached_property
+    def target(self) -> Target:
+        flags = self._elf.flags
+        if self._elf.abi <= 7:
+            return Target(flags & 0xFF, "a" if flags & 0x800 and flags & 0xFF >= 90 else "")
+        is_specific = flags & 0x8 or (_SPECIFIC, b"\1\0") in self._records(".nv.compat")
+        # Only the assembler's command line says that a cubin is for a family.
+        is_family = re.search(rb"-arch sm_[0-9]+f\b", self._note)
+        return Target(flags >> 8 & 0xFF, "a" if is_specific else "f" if is_family else "")
 
+    @cached_property
+    def toolkit(self) -> Version | None:
+        if release := re.search(rb"release ([0-9]{1,2})\.([0-9]{1,2})", self._note):
+            return Version(int(release[1]), int(release[2]))
+        return Version(*divmod(self._elf.version, 10)) if 10 < self._elf.version < 1000 else None
 
-def _read(elf: ELFFile) -> Cubin:
-    if elf["e_machine"] != "EM_CUDA":
-        raise ValueError(f"an ELF file for {elf['e_machine']}, not for a GPU")
-    flags = elf["e_flags"]
-    sm = (flags if elf["e_ident"]["EI_ABIVERSION"] == 7 else flags >> 8) & 0xFF
-    in_order = list(elf.iter_sections())
-    sections = {section.name: section for section in in_order}
-    usage = {
-        (attribute, int.from_bytes(value[:4], "little")): int.from_bytes(value[4:], "little")
-        for attribute, value in _records(sections.get(".nv.info"))
-    }
-    names = _contents(sections[".strtab"])
-    kernels, variables = [], []
-    for index, fields in enumerate(_SYMBOL.iter_unpack(_contents(sections[".symtab"]))):
-        start, info, other, home, _, size = fields
-        symbol = names[start : names.index(0, start)].decode()
-        if info & 0xF == _FUNCTION and other & _IS_KERNEL and home:
-            stack = usage.get((_STACK_SIZE, index), 0)
-            kernels.append(_kernel(symbol, usage[_REGISTERS, index], stack, sm, sections))
-        elif info & 0xF in _OBJECTS and size and in_order[home].name in _VARIABLE_SECTIONS:
-            variables.append(VariableInfo(demangle(symbol), symbol, "uint8", (size,)))
-    return Cubin(sm, tuple(kernels), tuple(variables))
+    @cached_property
+    def kernels(self) -> tuple[KernelInfo, ...]:
+        usage = {
+            (attribute, int.from_bytes(value[:4], "little")): int.from_bytes(value[4:8], "little")
+            for attribute, value in self._records(".nv.info")
+        }
+        indexes = {
+            symbol: index
+            for index, (symbol, kind, other, home, _) in enumerate(self._symbols)
+            if kind == _FUNCTION and other & _IS_KERNEL and home
+        }
+        return tuple(
+            self._kernel(
+                symbol, usage.get((_REGISTERS, index), 0), usage.get((_STACK_SIZE, index), 0)
+            )
+            for symbol, index in indexes.items()
+        )
 
+    @cached_property
+    def variables(self) -> tuple[VariableInfo, ...]:
+        homes = {i for i, it in enumerate(self._elf.sections) if it.name in _VARIABLE_SECTIONS}
+        return tuple(
+            VariableInfo(demangle(symbol), symbol, "uint8", (size,))
+            for symbol, kind, _, home, size in self._symbols
+            if kind in _OBJECTS and size and home in homes
+        )
 
-def _kernel(
-    symbol: str, registers: int, stack: int, sm: int, sections: dict[str, Section]
-) -> KernelInfo:
-    sizes, shapes = {}, {}
-    for attribute, value in _records(sections.get(f".nv.info.{symbol}")):
-        if attribute in (_PARAMETER, _LARGE_PARAMETER):
-            _, ordinal, _, packed = struct.unpack("<IHHI", value)
-            sizes[ordinal] = packed >> 18 if attribute == _PARAMETER else packed & 0xFFFF
-        elif attribute in (_MAX_THREADS, _CLUSTER):
-            shapes[attribute] = struct.unpack("<3I", value)
-    shared = sections.get(f".nv.shared.{symbol}")
-    shared_bytes = shared["sh_size"] if shared is not None else 0
-    if sm >= 90:  # from here on, the section also holds the part that the driver reserves
-        shared_bytes = max(0, shared_bytes - _RESERVED_SHARED_BYTES)
-    return KernelInfo(
-        name=split_function(symbol)[0],
-        symbol=symbol,
-        parameters=tuple(
-            Parameter(f"{size} bytes", size, item_size=size) for _, size in sorted(sizes.items())
-        ),
-        registers=registers,
-        shared_bytes=shared_bytes,
-        stack_bytes=0 if stack == _UNBOUNDED_STACK else stack,
-        max_threads=math.prod(shapes[_MAX_THREADS]) if _MAX_THREADS in shapes else None,
-        cluster=shapes.get(_CLUSTER),
-    )
+    @cached_property
+    def _symbols(self) -> list[tuple[str, int, int, int, int]]:
+        """Each symbol's name, kind, `other`, section and size."""
+        layout, table = _SYMBOLS[self._elf.is_64_bit], self._contents(".symtab")
+        if len(table) % layout.size or ".strtab" not in self._sections:
+            raise DamageError("its symbol table is malformed")
+        names, rows = elf.Strings(self._sections[".strtab"].contents), layout.iter_unpack(table)
+        if not self._elf.is_64_bit:
+            rows = ((name, *rest, size) for name, size, *rest in rows)
+        return [
+            (names.at(name), info & 0xF, other, home, size)
+            for name, info, other, home, size in rows
+        ]
 
+    def _kernel(self, symbol: str, registers: int, stack: int) -> KernelInfo:
+        sizes, shapes = {}, {}
+        for attribute, value in self._records(f".nv.info.{symbol}"):
+            if len(value) != _TRIPLE.size:
+                continue
+            _, position, packed = numbers = _TRIPLE.unpack(value)
+            if attribute in (_PARAMETER, _LARGE_PARAMETER):
+                sizes[position & 0xFFFF] = (
+                    packed >> 18 if attribute == _PARAMETER else packed & 0xFFFF
+                )
+            elif attribute in (_MAX_THREADS, _CLUSTER):
+                shapes[attribute] = numbers
+        shared = self._sections.get(f".nv.shared.{symbol}")
+        shared_bytes = shared.size if shared else 0
+        if self.target.number >= 90 and not self.is_relocatable:  # it includes the driver's part
+            shared_bytes = max(0, shared_bytes - _RESERVED_SHARED_BYTES)
+        return KernelInfo(
+            name=split_function(symbol)[0],
+            symbol=symbol,
+            parameters=tuple(untyped(size) for _, size in sorted(sizes.items())),
+            registers=registers,
+            shared_bytes=shared_bytes,
+            stack_bytes=0 if stack == _UNBOUNDED_STACK else stack,
+            max_threads=math.prod(shapes[_MAX_THREADS]) if _MAX_THREADS in shapes else None,
+            cluster=shapes.get(_CLUSTER),
+        )
 
-def _contents(section: Section) -> bytes:
-    # Not `section.data()`, which would allocate whatever size a damaged header claims.
-    if section["sh_offset"] + section["sh_size"] > section.elffile.stream_len:
-        raise ValueError(f"section {section.name} runs past the end of the file")
-    section.stream.seek(section["sh_offset"])
-    return bytes(section.stream.read(section["sh_size"]))
+    def _contents(self, name: str) -> bytes:
+        return self._sections[name].contents.read() if name in self._sections else b""
 
-
-def _records(section: Section | None) -> Iterator[tuple[int, bytes]]:
-    """The attribute and data of each record that has data."""
-    data = _contents(section) if section is not None else b""
-    offset = 0
-    while offset < len(data):
-        form, attribute, length = struct.unpack_from("<BBH", data, offset)
-        offset += 4
-        if form == 4:
-            yield attribute, data[offset : offset + length]
-            offset += length
+    def _records(self, name: str) -> Iterator[tuple[int, bytes]]:
+        """Each record's attribute, and its data or else its 16-bit field."""
+        data, offset = self._contents(name), 0
+        while offset + 4 <= len(data):
+            form, attribute, length = struct.unpack_from("<BBH", data, offset)
+            start, offset = (
+                (offset + 4, offset + 4 + length) if form == 4 else (offset + 2, offset + 4)
+            )
+            yield attribute, data[start:offset]

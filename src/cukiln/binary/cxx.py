@@ -4,6 +4,10 @@ import re
 
 import pycxxfilt
 
+from cukiln.binary.signature import DTYPE_SIZES
+
+_LONGEST_SYMBOL = 16384  # the demangler recurses, once for each character at worst
+
 _NUMBERS = {
     "signed char": "int8",
     "unsigned char": "uint8",
@@ -32,7 +36,7 @@ _NUMBERS = {
     **{f"__nv_fp8{x}_e8m0": "float8_e8m0fnu" for x in ("", "x2", "x4")},
     "dim3": "uint32",
 }
-_VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double)[1-4](?:_16a|_32a)?")
+_VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double)([1-4])(?:_(16|32)a)?")
 _LANES = {"char": "int8", "short": "int16", "int": "int32", "float": "float32", "double": "float64"}
 _COMPLEX = re.compile(r"(?:cuda::std|thrust)::(?:\w+::)*complex<(float|double)>")
 # Scopes that the compiler adds and that no source can name.
@@ -41,6 +45,8 @@ _HIDDEN_SCOPE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::")
 
 def demangle(symbol: str) -> str:
     """The symbol as C++ spells it. One that is not mangled comes back as it is."""
+    if len(symbol) > _LONGEST_SYMBOL or not symbol.startswith("_Z"):
+        return symbol
     try:
         return _HIDDEN_SCOPE.sub("", pycxxfilt.itanium_demangle(symbol) or symbol)
     except ValueError:
@@ -52,22 +58,21 @@ def split_function(symbol: str) -> tuple[str, str | None]:
     text = demangle(symbol).removeprefix("void ")
     if not text.endswith(")"):
         return text, None
-    depth = 0
-    for index in reversed(range(len(text))):
-        depth += {")": 1, "(": -1}.get(text[index], 0)
-        if depth == 0:
-            break
+    depth = index = 0
+    for bracket in re.finditer("[()]", text):
+        index = index if depth else bracket.start()
+        depth += 1 if bracket[0] == "(" else -1
     return text[:index], text[index + 1 : -1]
 
 
 def split_list(text: str) -> list[str]:
     """Split at the commas that no bracket encloses."""
     items, depth, start = [], 0, 0
-    for index, char in enumerate(text):
-        depth += (char in "<([{") - (char in ">)]}")
-        if char == "," and depth == 0:
-            items.append(text[start:index].strip())
-            start = index + 1
+    for mark in re.finditer(r"[][<>(){},]", text):
+        depth += (mark[0] in "<([{") - (mark[0] in ">)]}")
+        if mark[0] == "," and depth == 0:
+            items.append(text[start : mark.start()].strip())
+            start = mark.end()
     return [*items, text[start:].strip()] if text.strip() else []
 
 
@@ -91,3 +96,16 @@ def dtype_of(cxx_type: str) -> str:
     if number := _COMPLEX.fullmatch(cxx_type):
         return "complex64" if number[1] == "float" else "complex128"
     return "uint64" if cxx_type.endswith("*") else "struct"
+
+
+def layout_of(cxx_type: str) -> tuple[int, int]:
+    """The size and alignment of an unqualified type; zeros where only a compiler could say."""
+    lane = DTYPE_SIZES.get(dtype_of(cxx_type), 0)
+    if vector := _VECTOR.fullmatch(cxx_type):
+        size = lane * int(vector[3])
+        return size, int(vector[4] or (lane if vector[3] == "3" else min(size, 16)))
+    if cxx_type == "dim3":
+        return 3 * lane, lane
+    packed = re.fullmatch(r"__half(2)|__nv_bfloat16(2)|__nv_fp8x([24])_\w+", cxx_type)
+    size = lane * int(packed[packed.lastindex or 0]) if packed else lane
+    return size, size

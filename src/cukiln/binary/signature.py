@@ -8,8 +8,9 @@ class Parameter:
     """One kernel parameter.
 
     `dtype` is the NumPy name of its numbers (`float32` for a `float`, a `const float*` or a
-    `float4`), or else `char`, `void` or `struct`. `item_size` and `alignment` are those of the
-    value, or of what a pointer points to; they are 0 for an incomplete type.
+    `float4`), or else `char`, `void` or `struct`; or `integer` or `unknown`, where compiled code
+    tells no more. `item_size` and `alignment` are those of the value, or of what a pointer points
+    to; they are 0 where they are not known.
     """
 
     type: str
@@ -21,13 +22,18 @@ class Parameter:
     const: bool = False
     name: str = ""
 
+    @property
+    def takes_arrays(self) -> bool:
+        """Compiled code often cannot tell a pointer from a 64-bit number."""
+        return self.pointer or (self.size == 8 and self.dtype in ("integer", "unknown"))
+
     def __str__(self) -> str:
         return f"{self.type} {self.name}".rstrip()
 
 
 @dataclass(frozen=True)
 class KernelInfo:
-    """A kernel's signature and the resources that it uses."""
+    """A kernel's signature and the resources that it uses, which are 0 until PTX is assembled."""
 
     name: str
     symbol: str

@@ -2,64 +2,50 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+import click
 
-from cukiln import api
+import cukiln
 from cukiln.cli import output
-from cukiln.compiler.build import Build
+from cukiln.cli.options import PATH, reporting
 from cukiln.errors import InputError
+
+if TYPE_CHECKING:
+    from cukiln.compiler.build import Build
 
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".cpp")
 
 
+@click.command("compile")
+@click.argument("source", type=PATH)
+@click.option("--target", help="As sm_90 or sm_90a. The default is this machine's GPU.")
+@click.option("-D", "--define", multiple=True, metavar="NAME[=VALUE]", help="Define a macro.")
+@click.option("-I", "--include", multiple=True, metavar="DIR", help="Look for headers here.")
+@click.option("--name", multiple=True, help="Instantiate a template, as 'reduce<float>'.")
+@click.option("--option", multiple=True, help="Pass an option to NVRTC, as --use_fast_math.")
+@click.option("-G", "--debug", is_flag=True, help="Build for a debugger.")
+@click.option("--lineinfo", is_flag=True, help="Keep source lines for profilers.")
+@click.option("--toolkit", help="Pin a CUDA version or folder.")
+@click.option("--driver", help="The oldest driver that must accept the result.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="Stop a compile that takes longer.")
+@click.option("-o", "--output", "out", type=PATH, help="Write the cubin, or PTX to a .ptx file.")
+@reporting
 def compile_command(
-    source: Annotated[Path, Argument(help="A CUDA C++ file.", readable=False)],
-    target: Annotated[
-        str | None, Option(help="As sm_90 or sm_90a. The default is this machine's GPU.")
-    ] = None,
-    define: Annotated[
-        list[str] | None, Option("--define", "-D", metavar="NAME[=VALUE]", help="Define a macro.")
-    ] = None,
-    include: Annotated[
-        list[Path] | None, Option("--include", "-I", metavar="DIR", help="Look for headers here.")
-    ] = None,
-    name: Annotated[
-        list[str] | None, Option(help="Instantiate a template, as 'reduce<float>'.")
-    ] = None,
-    option: Annotated[
-        list[str] | None, Option(help="Pass an option to NVRTC, as --option=--use_fast_math.")
-    ] = None,
-    debug: Annotated[bool, Option("--debug", "-G", help="Build for a debugger.")] = False,
-    lineinfo: Annotated[
-        bool, Option("--lineinfo", help="Keep source lines for profilers.")
-    ] = False,
-    toolkit: Annotated[str | None, Option(help="Pin a CUDA version or folder.")] = None,
-    driver: Annotated[str | None, Option(help="The oldest driver that must accept it.")] = None,
-    timeout: Annotated[float | None, Option(help="Stop after this many seconds.")] = None,
-    out: Annotated[
-        Path | None,
-        Option("--output", "-o", readable=False, help="Write the cubin, or PTX to a .ptx file."),
-    ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-    traceback: Annotated[bool, Option("--traceback", help="Show an error's traceback.")] = False,
+    source: Path,
+    define: tuple[str, ...],
+    include: tuple[str, ...],
+    name: tuple[str, ...],
+    option: tuple[str, ...],
+    out: Path | None,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Compile a source for a GPU, through the cache. With --target, no GPU is needed."""
     if out:
         _check_output(out, source)
-    build = api.compile(
-        source,
-        target,
-        include_dirs=include or (),
-        options=[*(f"--define-macro={it}" for it in define or ()), *(option or ())],
-        names=name or (),
-        debug=debug,
-        lineinfo=lineinfo,
-        toolkit=toolkit,
-        driver=driver,
-        timeout=timeout,
-    )
+    options = [*(f"--define-macro={it}" for it in define), *option]
+    build = cukiln.compile(source, include_dirs=include, options=options, names=name, **settings)
     if out:
         is_ptx = out.suffix.lower() == ".ptx" or build.target.startswith("compute")
         output.write_file(out, build.ptx.encode() if is_ptx else build.cubin)
@@ -79,7 +65,7 @@ def _check_output(out: Path, source: Path) -> None:
         )
 
 
-def _print_json(build: Build, out: Path | None) -> None:
+def _print_json(build: "Build", out: Path | None) -> None:
     output.print_json(
         {
             "cache": "hit" if build.cached else "miss",
@@ -89,21 +75,13 @@ def _print_json(build: Build, out: Path | None) -> None:
             "output": out and str(out),
             "diagnostics": [asdict(it) for it in build.diagnostics],
             "kernels": [
-                {
-                    "name": name,
-                    "symbol": it.symbol,
-                    "parameters": [parameter.type for parameter in it.parameters],
-                    "registers": it.registers,
-                    "shared_bytes": it.shared_bytes,
-                    "stack_bytes": it.stack_bytes,
-                }
-                for name, it in build.kernels.items()
+                output.kernel_json(it) | {"name": name} for name, it in build.kernels.items()
             ],
         }
     )
 
 
-def _print_report(build: Build, source: Path, out: Path | None) -> None:
+def _print_report(build: "Build", source: Path, out: Path | None) -> None:
     if build.log.strip():
         output.print_text(build.log.rstrip(), to_stderr=True)
     written = f", written to {out}" if out else ""
@@ -114,10 +92,4 @@ def _print_report(build: Build, source: Path, out: Path | None) -> None:
     if not build.kernels:
         output.print_text("It has no kernels. A template needs --name, as --name 'reduce<float>'.")
         return
-    output.print_table(
-        ("Kernel", "Registers", "Shared bytes", "Stack bytes"),
-        (
-            (it.signature, it.registers, it.shared_bytes, it.stack_bytes)
-            for it in build.kernels.values()
-        ),
-    )
+    output.print_kernels(build.kernels.values())

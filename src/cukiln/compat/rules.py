@@ -1,41 +1,40 @@
-"""Whether a cubin or PTX runs on a GPU under a driver."""
+"""Whether code for one target, from one toolkit, suits a GPU and a driver."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import NamedTuple
 
 from cukiln.targets.facts import RELEASES, TEGRA, Version, first_driver
 from cukiln.targets.target import Target
 
+_MINOR_VERSION_COMPATIBILITY = Version(11, 0)
+
 
 @dataclass(frozen=True)
 class Machine:
-    """A GPU, by its SM number, and its driver."""
+    """A GPU, by its SM number (0 if that is not known), and its driver.
+
+    `is_live` says that the two were seen working together, whatever the tables know.
+    `assemblers` are the CUDA versions of the tools there that can make a cubin for the GPU.
+    """
 
     gpu: int
     driver: Version
+    gpu_name: str = ""
+    driver_name: str = ""
+    is_live: bool = False
+    force_ptx: bool = False
+    disable_jit: bool = False
+    assemblers: tuple[Version, ...] = ()
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """The answer; where it is `fails`, also the cause, the reason in a sentence, and the fixes."""
-
-    verdict: Literal["native", "jit", "fails"]
-    cause: str = ""
-    reason: str = ""
+class Refusal(NamedTuple):
+    cause: str
+    reason: str
     fix: tuple[str, ...] = ()
 
 
-def judge(target: Target, toolkit: Version, machine: Machine) -> Verdict:
-    """What the machine does with code for `target` (PTX, if that is virtual) from a toolkit."""
-    return (
-        gpu_refusal(target, machine.gpu)
-        or driver_refusal(target, toolkit, machine.driver)
-        or Verdict("jit" if target.virtual else "native")
-    )
-
-
-def gpu_refusal(target: Target, gpu: int) -> Verdict | None:
-    """Why the GPU cannot run code for `target`, if it cannot."""
+def gpu_refusal(target: Target, gpu: int) -> Refusal | None:
+    """Why the GPU cannot be relied on to run code for `target`, if it cannot."""
     if target.number == gpu:
         return None
     cause = "arch-specific-code" if target.suffix else "no-code-for-gpu"
@@ -47,19 +46,21 @@ def gpu_refusal(target: Target, gpu: int) -> Verdict | None:
         return None
     elif target.major != gpu // 10:
         reach = f"runs only on GPUs of compute capability {target.major}.x"
-    elif TEGRA & {gpu, target.number}:
-        reach = "is not promised to run on any other GPU where one of the two is a Tegra"
-    else:
+    elif not TEGRA & {gpu, target.number}:
         return None
-    reason = f"Code for {target} {reach}, and this GPU is sm_{gpu}."
-    return Verdict("fails", cause, reason, (f"compile for sm_{gpu}",))
+    elif target.suffix:
+        reach = "is for another family"
+    else:
+        cause, reach = "tegra-cubin", "is not promised to run on another GPU when either is a Tegra"
+    return Refusal(
+        cause, f"Code for {target} {reach}, and this GPU is sm_{gpu}.", (f"compile for sm_{gpu}",)
+    )
 
 
-def driver_refusal(target: Target, toolkit: Version, driver: Version) -> Verdict | None:
+def driver_refusal(target: Target, toolkit: Version, driver: Version) -> Refusal | None:
     """Why the driver does not accept what the toolkit makes for `target`, if it does not."""
     if target.virtual and _ptx_is_newer(toolkit, driver):
-        return Verdict(
-            "fails",
+        return Refusal(
             "ptx-newer-than-driver",
             f"PTX from CUDA {toolkit} is newer than this CUDA {driver} driver reads.",
             (
@@ -67,15 +68,23 @@ def driver_refusal(target: Target, toolkit: Version, driver: Version) -> Verdict
                 f"update the driver to {first_driver(toolkit)}",
             ),
         )
-    # Minor-version compatibility: a cubin runs on every driver of its toolkit's major release.
-    if toolkit.major > driver.major:
-        return Verdict(
-            "fails",
+    # From CUDA 11 on, a cubin runs on every driver of its toolkit's major release.
+    needed = Version(toolkit.major, 0) if toolkit >= _MINOR_VERSION_COMPATIBILITY else toolkit
+    if not target.virtual and needed > driver:
+        return Refusal(
             "driver-older-than-runtime",
-            f"Code from CUDA {toolkit} needs a CUDA {toolkit.major} driver; this is CUDA {driver}.",
-            (f"update the driver to {first_driver(Version(toolkit.major, 0))}",),
+            f"Code from CUDA {toolkit} needs a CUDA {needed} driver; this one is CUDA {driver}.",
+            (f"update the driver to {first_driver(needed)}",),
         )
     return None
+
+
+def reads_ptx(cuda: Version, version: Version) -> bool | None:
+    """Whether a driver or assembler reads a PTX version; None where the tables do not say."""
+    newest = max((it.ptx for release, it in RELEASES.items() if release <= cuda), default=None)
+    if newest and newest >= version:
+        return True
+    return False if cuda in RELEASES else None
 
 
 def _ptx_is_newer(toolkit: Version, driver: Version) -> bool:

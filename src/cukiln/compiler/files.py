@@ -1,6 +1,5 @@
 """Reads source files, and describes what lies at the places that a source's includes lead to."""
 
-import codecs
 import errno
 import hashlib
 import os
@@ -8,6 +7,7 @@ import stat
 from collections.abc import Sequence
 
 from cukiln.errors import InputError
+from cukiln.text import clean
 
 MAX_SOURCE_BYTES = 64 << 20
 
@@ -17,13 +17,6 @@ Place = tuple[int, str]
 
 _NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)  # opening a FIFO must not hang
-
-
-def clean(text: bytes) -> bytes:
-    """The text as UTF-8 with plain newlines, however an editor saved it. NVRTC rejects a BOM."""
-    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = text.decode("utf-16", "replace").encode()
-    return text.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def read(path: str) -> tuple[os.stat_result | None, bytes | None]:

@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cukiln.binary.cubin import Cubin, read_cubin
+from cukiln.binary.cubin import Cubin
+from cukiln.binary.region import Region
 from cukiln.compiler import failures, pool, reflection
 from cukiln.compiler.build import Output, paths_of
 from cukiln.compiler.files import Place
@@ -67,7 +68,7 @@ def compile_job(job: Job, deadline: pool.Deadline, keep_sources_in: str | None =
                 evidence=f"Given: {' '.join(request.options)}",
                 fix="leave out the option that asks for another kind of output",
             )
-        cubin = read_cubin(reply["cubin"])
+        cubin = Cubin(Region.of(reply["cubin"]))
         answers = Answers(job.declarations, {it: reply["symbols"][it] for it in request.names})
         answers.add(attempt.questions, reply["symbols"])
         compiler.ask_about_the_rest(attempt, cubin, answers)
@@ -134,7 +135,9 @@ class _Compiler:
         names = [*job.request.names, *attempt.questions.expressions().values()]
         options = self._options(attempt, root, syntax_only)
         arguments = self._text(attempt), root + self.path, stubs, options, names
-        reply: dict[str, Any] = pool.call(job.toolkit, self.deadline, "compile", *arguments)
+        reply: dict[str, Any] = pool.call(
+            pool.nvrtc_of(job.toolkit), self.deadline, "compile", *arguments
+        )
         reply["log"] = reply["log"].replace(self.root + self.path + '"', self.shown_as + '"')
         return reply
 

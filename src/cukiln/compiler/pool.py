@@ -1,4 +1,4 @@
-"""Keeps NVRTC worker processes warm, and stops one that is late or interrupted."""
+"""Keeps worker processes warm, and stops one that is late or interrupted."""
 
 import atexit
 import contextlib
@@ -12,7 +12,7 @@ import tempfile
 import threading
 import time
 from dataclasses import dataclass
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 from cukiln.errors import CompilerCrashError, CompileTimeoutError, Error, ToolkitError
 from cukiln.log import log
@@ -34,10 +34,33 @@ class Deadline:
             return None
         return min(max(0.0, self.started + self.seconds - time.monotonic()), 1e6)
 
+    def check(self) -> None:
+        if self.remaining() == 0:
+            raise self.passed()
 
-def call(toolkit: Toolkit, deadline: Deadline, method: str, *arguments: object) -> Any:
-    """Run a method of `worker.Nvrtc` in an idle worker of this toolkit, or in a new one."""
-    worker = _take(toolkit)
+    def passed(self) -> CompileTimeoutError:
+        return CompileTimeoutError(
+            f"The compile was stopped at its deadline of {self.seconds:g} s",
+            cause="compile-timeout",
+            fix=["raise the timeout", "mark large device functions __noinline__, or unroll less"],
+        )
+
+
+class Tool(NamedTuple):
+    """A class of `worker.py`, the libraries that it loads, and its name for messages."""
+
+    interface: str
+    libraries: tuple[str, ...]
+    name: str
+
+
+def nvrtc_of(toolkit: Toolkit) -> Tool:
+    return Tool("Nvrtc", toolkit.libraries, f"NVRTC of {toolkit}")
+
+
+def call(tool: Tool, deadline: Deadline, method: str, *arguments: object) -> Any:
+    """Run one of the tool's methods in an idle worker, or in a new one."""
+    worker = _take(tool)
     try:
         reply = worker.ask(method, arguments, deadline)
     except BaseException:
@@ -52,15 +75,15 @@ def call(toolkit: Toolkit, deadline: Deadline, method: str, *arguments: object) 
 
 
 class _Worker:
-    def __init__(self, toolkit: Toolkit) -> None:
-        self.toolkit = toolkit
-        self.identity = _identity(toolkit)
+    def __init__(self, tool: Tool) -> None:
+        self.tool = tool
+        self.identity = _identity(tool)
         try:
             self.stderr = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
             # It stays in our process group, so a terminal's Ctrl-C reaches it even when the
             # compile runs on a thread that no KeyboardInterrupt can.
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-S", _SCRIPT, *toolkit.libraries],
+                [sys.executable, "-P", "-S", _SCRIPT, tool.interface, *tool.libraries],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self.stderr,
@@ -76,7 +99,7 @@ class _Worker:
         self.requests = cast(IO[bytes], self.process.stdin)
         self.replies = cast(IO[bytes], self.process.stdout)
         _all.add(self)
-        log(f"started worker {self.process.pid} for {toolkit}")
+        log(f"started worker {self.process.pid} for {tool.name}")
 
     def ask(self, method: str, arguments: tuple[object, ...], deadline: Deadline) -> Any:
         try:
@@ -85,14 +108,7 @@ class _Worker:
             with selectors.DefaultSelector() as selector:
                 selector.register(self.replies, selectors.EVENT_READ)
                 if not selector.select(deadline.remaining()):
-                    raise CompileTimeoutError(
-                        f"The compile was stopped at its deadline of {deadline.seconds:g} s",
-                        cause="compile-timeout",
-                        fix=[
-                            "raise the timeout",
-                            "mark large device functions __noinline__, or unroll less",
-                        ],
-                    )
+                    raise deadline.passed()
             return pickle.load(self.replies)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             raise self._why_it_died() from None
@@ -103,9 +119,11 @@ class _Worker:
         output = self.stderr.read()[-4000:].decode(errors="replace")
         if status == -signal.SIGINT:
             return KeyboardInterrupt()
-        if status > 0 and self.toolkit.root in output:  # the dynamic loader names the library
+        if status > 0 and any(
+            it in output for it in self.tool.libraries
+        ):  # the dynamic loader names the library
             return ToolkitError(
-                f"The compiler of {self.toolkit} cannot be loaded",
+                f"{self.tool.name} cannot be loaded",
                 cause="compiler-unusable",
                 fix=["reinstall that toolkit", "pin another with CUKILN_TOOLKIT"],
                 log=output,
@@ -114,7 +132,7 @@ class _Worker:
             f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
         )
         return CompilerCrashError(
-            f"The compiler of {self.toolkit} crashed",
+            f"{self.tool.name} crashed",
             cause="compiler-crash",
             evidence=f"Its process ended with {how}.",
             fix=[
@@ -139,13 +157,13 @@ _disowned: list[_Worker] = []
 _lock = threading.Lock()
 
 
-def _identity(toolkit: Toolkit) -> tuple[object, ...]:
+def _identity(tool: Tool) -> tuple[object, ...]:
     """Tells a library from one installed over it, which a warm worker has not loaded."""
-    return tuple((it, os.stat(it).st_ino, os.stat(it).st_ctime_ns) for it in toolkit.libraries)
+    return tuple((it, os.stat(it).st_ino, os.stat(it).st_ctime_ns) for it in tool.libraries)
 
 
-def _take(toolkit: Toolkit) -> _Worker:
-    identity = _identity(toolkit)
+def _take(tool: Tool) -> _Worker:
+    identity = _identity(tool)
     while True:
         with _lock:
             worker = next((it for it in reversed(_idle) if it.identity == identity), None)
@@ -155,7 +173,7 @@ def _take(toolkit: Toolkit) -> _Worker:
         if worker.process.poll() is None:
             return worker
         worker.stop()
-    return _Worker(toolkit)
+    return _Worker(tool)
 
 
 @atexit.register

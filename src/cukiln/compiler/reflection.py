@@ -7,12 +7,12 @@ The template is only declared, and leaves no trace in the code.
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from cukiln.binary import cxx
 from cukiln.binary.cubin import Cubin
+from cukiln.binary.parameters import by_name, with_types
 from cukiln.binary.signature import DTYPE_SIZES, KernelInfo, Parameter, VariableInfo
 from cukiln.compiler.declarations import Declarations
 
@@ -137,15 +137,15 @@ class Answers:
         return None
 
     def kernels(self, cubin: Cubin) -> dict[str, KernelInfo]:
-        overloads = Counter(it.name for it in cubin.kernels)
-        kernels = {}
-        for kernel in cubin.kernels:
-            kernel = replace(kernel, parameters=self.parameters(kernel) or kernel.parameters)
-            name = kernel.name
-            if overloads[name] > 1:
-                name += f"({', '.join(it.type for it in kernel.parameters)})"
-            kernels.update(dict.fromkeys(self._spellings(kernel.symbol) or [name], kernel))
-        return dict(sorted(kernels.items()))
+        typed = [
+            replace(it, parameters=known) if (known := self.parameters(it)) else with_types(it)
+            for it in cubin.kernels
+        ]
+        return {
+            spelling: kernel
+            for name, kernel in by_name(typed).items()
+            for spelling in self._spellings(kernel.symbol) or [name]
+        }
 
     def variables(self, cubin: Cubin) -> dict[str, VariableInfo]:
         variables = {}

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from cukiln.compiler import files
 from cukiln.compiler.options import sort_options
 from cukiln.errors import InputError
+from cukiln.text import clean
 
 StrPath = str | os.PathLike[str]
 Defines = Mapping[str, str | int | float | bool | None]
@@ -61,8 +62,8 @@ def make_request(
     lineinfo: bool = False,
 ) -> Request:
     text, path = _read_source(source)
-    flags = sort_options(_strings("options", options))
-    folders = [*_strings("include_dirs", include_dirs), *flags.include_dirs]
+    flags = sort_options(strings_of("options", options))
+    folders = [*strings_of("include_dirs", include_dirs), *flags.include_dirs]
     folder, name = os.path.split(path)
     return Request(
         source=text,
@@ -71,7 +72,7 @@ def make_request(
         defines=_defines({} if defines is None else defines, flags.defines),
         pre_includes=tuple(flags.pre_includes),
         options=tuple(flags.rest),
-        names=tuple(dict.fromkeys(map(str.strip, _strings("names", names)))),
+        names=tuple(dict.fromkeys(map(str.strip, strings_of("names", names)))),
         debug=bool(debug or flags.debug),
         lineinfo=bool(lineinfo or flags.lineinfo),
     )
@@ -92,9 +93,9 @@ def _read_source(source: StrPath) -> tuple[bytes, str]:
             )
         path, label = _absolute(STRING_SOURCE_NAME), "The source"
         files.check_size(label, len(source))
-        text: bytes | None = files.clean(source.encode(errors="replace"))
+        text: bytes | None = clean(source.encode(errors="replace"))
     elif isinstance(source, os.PathLike):
-        path, label = _absolute(_strings("source", [source])[0]), os.fspath(source)
+        path, label = _absolute(strings_of("source", [source])[0]), os.fspath(source)
         status, text = files.read(path)
     else:
         raise _wrong("source", "a Path to a file or a str of code", source)
@@ -115,7 +116,7 @@ def _read_source(source: StrPath) -> tuple[bytes, str]:
     return text, path
 
 
-def _strings(what: str, values: Iterable[StrPath]) -> list[str]:
+def strings_of(what: str, values: Iterable[StrPath]) -> list[str]:
     if isinstance(values, (str, bytes)) or not hasattr(values, "__iter__"):
         raise _wrong(what, "a list", values)
     texts = [os.fspath(it) if isinstance(it, os.PathLike) else it for it in values]

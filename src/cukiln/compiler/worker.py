@@ -1,4 +1,4 @@
-"""The process that runs NVRTC: `python worker.py LIBRARY...`.
+"""The process that runs NVRTC or nvJitLink: `python worker.py CLASS LIBRARY...`.
 
 It is run as a file and imports only the standard library, so that it starts fast and whatever the
 user's program does to `sys.path`. Requests arrive pickled on stdin and replies leave on stdout.
@@ -74,6 +74,45 @@ class Nvrtc:
             raise RuntimeError(f"{function}: {self.library.nvrtcGetErrorString(status).decode()}")
 
 
+class NvJitLink:
+    _PTX = 2
+
+    def __init__(self, libraries: Sequence[str]) -> None:
+        self.library = ctypes.CDLL(libraries[-1])
+
+    def version(self) -> tuple[int, int] | None:
+        major, minor = c_int(), c_int()
+        if not hasattr(self.library, "nvJitLinkVersion"):  # before CUDA 12.3
+            return None
+        self.library.nvJitLinkVersion(byref(major), byref(minor))
+        return major.value, minor.value
+
+    def assemble(self, ptx: bytes, options: list[str]) -> tuple[bytes, str]:
+        """The cubin, which is empty on failure, and the log."""
+        library, link = self.library, c_void_p()
+        if status := library.nvJitLinkCreate(byref(link), len(options), _array(options)):
+            if "-no-cache" in options:  # which older releases lack, having no cache
+                return self.assemble(ptx, [it for it in options if it != "-no-cache"])
+            return b"", f"Unknown option among {options} (status {status})"
+        try:
+            status = library.nvJitLinkAddData(
+                link, self._PTX, ptx, c_size_t(len(ptx) + 1), b"input"
+            )
+            status = status or library.nvJitLinkComplete(link)
+            logs = (self._output(link, it).rstrip(b"\0") for it in ("ErrorLog", "InfoLog"))
+            log = b"".join(logs).decode(errors="replace")
+            return b"" if status else self._output(link, "LinkedCubin"), log
+        finally:
+            library.nvJitLinkDestroy(byref(link))
+
+    def _output(self, link: c_void_p, what: str) -> bytes:
+        size = c_size_t()
+        getattr(self.library, f"nvJitLinkGet{what}Size")(link, byref(size))
+        buffer = ctypes.create_string_buffer(size.value + 1)
+        getattr(self.library, f"nvJitLinkGet{what}")(link, buffer)
+        return buffer.raw[:-1]
+
+
 def _array(texts: Sequence[str | bytes]) -> "ctypes.Array[c_char_p]":
     return (c_char_p * len(texts))(*map(os.fsencode, texts))
 
@@ -92,12 +131,12 @@ def main() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own would wait for NVRTC
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what NVRTC prints must not mix with the replies
-    nvrtc = Nvrtc(sys.argv[1:])
+    tool = {"Nvrtc": Nvrtc, "NvJitLink": NvJitLink}[sys.argv[1]](sys.argv[2:])
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     while True:
         method, arguments = requests.get()
-        pickle.dump(getattr(nvrtc, method)(*arguments), replies)
+        pickle.dump(getattr(tool, method)(*arguments), replies)
         replies.flush()
 
 

@@ -17,8 +17,10 @@ enum { SLOT_ALIGNMENT = 16, STACK_BYTES = 1024 };
 enum { NO_DTYPE = 0, ANY_DTYPE = UINT32_MAX };
 
 typedef struct {
-    int kind;  // 'p'ointer, signed 'i'nteger, 'u'nsigned, 'f'loat, 'b'ool, or 'x' for the rest
-    int writes;
+    // 'p'ointer, signed 'i'nteger, 'u'nsigned, integer of either sig'n', 'f'loat, 'b'ool, '?' for
+    // an integer or a float, or 'x' for the rest
+    int kind;
+    int takes_arrays, writes;
     Py_ssize_t size, offset;
     uint64_t misalignment;  // the address bits that must be clear
     uint32_t dtype;         // the last one that Python approved
@@ -231,7 +233,10 @@ static bool pack_number(const Parameter *parameter, PyObject *value, char *slot)
         integer = PyLong_AsLongLongAndOverflow(value, &overflow);
         if (overflow) return false;
     }
-    if (parameter->kind == 'f') {
+    int kind = parameter->kind;
+    if (kind == '?') kind = is_integer ? 'n' : 'f';
+    if (kind == 'n') kind = integer < 0 ? 'i' : 'u';
+    if (kind == 'f') {
         if (!is_integer && !PyFloat_CheckExact(value)) return false;
         double number = is_integer ? (double)integer : PyFloat_AS_DOUBLE(value);
         if (parameter->size == sizeof(double)) {
@@ -242,9 +247,9 @@ static bool pack_number(const Parameter *parameter, PyObject *value, char *slot)
         *(float *)slot = (float)number;
         return true;
     }
-    if (!is_integer || parameter->kind == 'x') return false;
-    int bits = parameter->kind == 'b' ? 1 : 8 * (int)parameter->size - (parameter->kind == 'i');
-    if (integer < 0 && parameter->kind != 'i') return false;
+    if (!is_integer || kind == 'x') return false;
+    int bits = kind == 'b' ? 1 : 8 * (int)parameter->size - (kind == 'i');
+    if (integer < 0 && kind != 'i') return false;
     if (bits < 63 && (integer < 0 ? ~integer : integer) >> bits) return false;
     *(long long *)slot = integer;  // little-endian: the driver reads only the low bytes
     return true;
@@ -267,7 +272,8 @@ static Outcome pack(Kernel *kernel, PyObject *const *arguments, void **slots, Af
         Parameter *parameter = &kernel->parameters[index];
         PyObject *value = arguments[index];
         char *slot = slots[index] = (char *)(slots + kernel->count) + parameter->offset;
-        if (parameter->kind == 'p')
+        bool is_value = PyLong_Check(value) || PyFloat_CheckExact(value) || PyBytes_Check(value);
+        if (parameter->kind == 'p' || (parameter->takes_arrays && !is_value))
             outcome = pack_pointer(kernel, parameter, value, (uint64_t *)slot, affinity);
         else if (!pack_number(parameter, value, slot))
             outcome = pack_in_python(kernel, index, value, slot);
@@ -456,8 +462,8 @@ static int Kernel_init(Kernel *self, PyObject *args, PyObject *Py_UNUSED(keyword
         Parameter *it = &self->parameters[index];
         Py_ssize_t alignment;
         int any_dtype;
-        if (!PyArg_ParseTuple(PyList_GetItem(specs, index), "Cnnpp", &it->kind, &it->size,
-                              &alignment, &it->writes, &any_dtype))
+        if (!PyArg_ParseTuple(PyList_GetItem(specs, index), "Cnnppp", &it->kind, &it->size,
+                              &alignment, &it->takes_arrays, &it->writes, &any_dtype))
             return -1;
         it->misalignment = alignment ? alignment - 1 : 0;
         it->dtype = any_dtype ? ANY_DTYPE : NO_DTYPE;

@@ -13,10 +13,10 @@ class Kernel:
         driver: bytes,
         context: int,
         device: int,
-        parameters: list[tuple[str, int, int, bool, bool]],
+        parameters: list[tuple[str, int, int, bool, bool, bool]],
         /,
     ) -> None:
-        """Each parameter is its kind, size, alignment, whether it writes, and takes any dtype."""
+        """A parameter is: kind, size, alignment, takes arrays, writes, takes any dtype."""
 
     def __getitem__(self, key: tuple[Any, Any], /) -> Launch: ...
     def _bind(self, function: int, code: object, /) -> None:

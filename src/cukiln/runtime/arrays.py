@@ -14,6 +14,7 @@ from cukiln.runtime.values import MismatchError
 
 _HOST, CUDA, _MANAGED = 1, 2, 13  # DLPack's device types
 _POINTER_DEVICE = 9
+ANY_DTYPE = ("void", "integer", "unknown")
 _COMPLEX_AS_PAIRS = {"float32": "complex64", "float64": "complex128"}
 
 
@@ -142,7 +143,7 @@ def check(
 def _accepts(parameter: Parameter, dtype: int) -> bool:
     given, size = dtypes.name_of(dtype), dtypes.size_of(dtype)
     match parameter.dtype:
-        case "void":
+        case dtype_name if dtype_name in ANY_DTYPE:
             return True
         case "char":
             return given in ("int8", "uint8")

@@ -5,7 +5,7 @@ from typing import Any
 
 from cukiln.binary.signature import KernelInfo
 from cukiln.errors import ArgumentError
-from cukiln.runtime import _launcher, arrays
+from cukiln.runtime import _launcher, arrays, values
 from cukiln.runtime._launcher import Launch, Memory, Relaxed
 from cukiln.runtime.arrays import View
 from cukiln.runtime.devices import Device
@@ -51,10 +51,10 @@ class Call:
         self._exports: list[object] = []  # arrays and capsules whose libraries have no such stream
 
         # Arrays with a current stream come first: the others must be told the launch's stream.
-        pointers = [index for index, it in enumerate(kernel.parameters) if it.pointer]
+        pointers = [index for index, it in enumerate(kernel.parameters) if it.takes_arrays]
         for index in sorted(pointers, key=lambda it: not framework_of(type(_bare(arguments[it])))):
             try:
-                self._arguments[index] = Relaxed(self._address(index, arguments[index]), True)
+                self._arguments[index] = self._checked(index, arguments[index])
             except MismatchError as error:
                 raise mismatch(kernel, index, error) from None
 
@@ -64,6 +64,12 @@ class Call:
         if self._chosen is None:
             self._chosen = next(iter(self._homes), 0)
         return self._chosen
+
+    def _checked(self, index: int, value: object) -> object:
+        parameter = self._kernel.parameters[index]
+        if not parameter.pointer and values.is_plain(value):
+            return values.pack(parameter, value)
+        return Relaxed(self._address(index, value), True)
 
     def _address(self, index: int, value: Any) -> int:
         array = _bare(value)

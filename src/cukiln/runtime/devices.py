@@ -136,6 +136,11 @@ def device(index: "int | Device | None" = None) -> Device:
     return _device(driver, whole_number("device", index))
 
 
+def all_devices() -> list[Device]:
+    count = device(0)._context.driver.get(c_int, "cuDeviceGetCount")
+    return [device(index) for index in range(count)]
+
+
 @cache
 def _device(driver: Driver, index: int) -> Device:
     count = driver.get(c_int, "cuDeviceGetCount")

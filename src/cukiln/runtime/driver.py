@@ -35,6 +35,10 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "cuModuleUnload": (c_void_p,),
     "cuModuleGetFunction": (_HANDLE, c_void_p, c_char_p),
     "cuModuleGetGlobal_v2": (POINTER(c_uint64), _SIZE, c_void_p, c_char_p),
+    "cuLinkCreate_v2": (c_uint, _INT, _HANDLE, _HANDLE),
+    "cuLinkAddData_v2": (c_void_p, c_int, c_void_p, c_size_t, c_char_p, c_uint, _INT, _HANDLE),
+    "cuLinkComplete": (c_void_p, _HANDLE, _SIZE),
+    "cuLinkDestroy": (c_void_p,),
     "cuFuncGetAttribute": (_INT, c_int, c_void_p),
     "cuFuncSetAttribute": (c_void_p, c_int, c_int),
     "cuOccupancyMaxActiveBlocksPerMultiprocessor": (_INT, c_void_p, c_int, c_size_t),
@@ -90,6 +94,13 @@ class Driver:
     def version(self) -> Version:
         number = self.get(c_int, "cuDriverGetVersion")
         return Version(number // 1000, number % 1000 // 10)
+
+    @cached_property
+    def path(self) -> str:
+        """The file that was loaded."""
+        found = (c_char_p * 4)()  # a Dl_info, which starts with the path
+        ctypes.CDLL(None).dladdr(self._library.cuInit, found)
+        return os.path.realpath(os.fsdecode(found[0] or LIBRARY))
 
     @cached_property
     def launcher_table(self) -> bytes:

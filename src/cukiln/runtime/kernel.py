@@ -11,6 +11,7 @@ from cukiln.errors import ArgumentError, InputError, LaunchError
 from cukiln.log import switched_on
 from cukiln.runtime import _launcher, lifetimes, status, values
 from cukiln.runtime._launcher import Launch
+from cukiln.runtime.arrays import ANY_DTYPE
 from cukiln.runtime.call import Call, mismatch
 from cukiln.runtime.devices import Device, Resource, whole_number
 from cukiln.runtime.settings import (
@@ -50,7 +51,14 @@ class Kernel(_launcher.Kernel):
         self._attributes: dict[FunctionAttribute, int] = {}
         context = device._context
         parameters = [
-            (values.native_kind(it), it.size, it.alignment, not it.const, it.dtype == "void")
+            (
+                values.native_kind(it),
+                it.size,
+                it.alignment,
+                it.takes_arrays,
+                not it.const,
+                it.dtype in ANY_DTYPE,
+            )
             for it in info.parameters
         ]
         super().__init__(context.driver.launcher_table, context.handle, device.index, parameters)

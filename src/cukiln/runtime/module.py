@@ -4,10 +4,10 @@ import ctypes
 import re
 from collections.abc import Iterator, Mapping
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from cukiln.binary.signature import KernelInfo, VariableInfo
-from cukiln.errors import LoadError, NotFoundError
+from cukiln.errors import NotFoundError
 from cukiln.runtime import status
 from cukiln.runtime.buffer import Buffer
 from cukiln.runtime.devices import Device, Resource
@@ -23,15 +23,29 @@ _LOG_BYTES = 16384
 _NUMPY_LACKS = re.compile(r"bfloat|float8|u?int128")
 
 
+class Code(NamedTuple):
+    """An image that has been validated, and what is known about it."""
+
+    image: bytes
+    kernels: Mapping[str, KernelInfo]
+    variables: Mapping[str, VariableInfo]
+    origin: str
+    log: str
+    options: tuple[str, ...]
+
+
 class Module:
     """Kernels by name. The code stays loaded while this, or a kernel or variable of it, lives.
 
-    `build` is what was compiled, and `origin` says in a sentence what was loaded and why.
+    `origin` says what was loaded and how it was made. `log` is the compiler's or the assembler's,
+    and `options` are those given. `build` is what `jit` compiled, and None after `load`.
     """
 
-    def __init__(self, image: bytes, build: "Build", device: Device, origin: str) -> None:
-        self.build, self.device, self.origin = build, device, origin
-        self._code = _load(image, device)
+    def __init__(self, code: Code, device: Device, build: "Build | None" = None) -> None:
+        self.kernels, self.variables = code.kernels, code.variables
+        self.origin, self.log, self.options = code.origin, code.log, code.options
+        self.device, self.build = device, build
+        self._code = _load(code.image, device)
         self._by_name: dict[str, Kernel] = {}
         self._by_symbol: dict[str, Kernel] = {}
 
@@ -43,21 +57,21 @@ class Module:
             return self._by_name[name]
         except (KeyError, TypeError):
             pass
-        info = _find("kernel", name, self.build.kernels)
+        info = find_by_name("kernel", name, self.kernels)
         # One object for each function, since the driver keeps its attributes by function.
         kernel = self._by_symbol.setdefault(info.symbol, Kernel(info, self._code, self.device))
         self._by_name[name] = kernel
         return kernel
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.build.kernels)
+        return iter(self.kernels)
 
     def __contains__(self, name: object) -> bool:
-        return len(_matches(name, self.build.kernels)) == 1
+        return len(_matches(name, self.kernels)) == 1
 
     def variable(self, name: str) -> Buffer:
         """A `__constant__` or `__device__` variable, as a buffer to read, write or pass."""
-        info = _find("variable", name, self.build.variables)
+        info = find_by_name("variable", name, self.variables)
         address, size = c_uint64(), c_size_t()
         with self.device._context as driver:
             symbol = self._code.handle, info.symbol.encode()
@@ -75,17 +89,15 @@ def _load(image: bytes, device: Device) -> Resource:
         code = driver.attempt(
             "cuModuleLoadDataEx", byref(handle), image, 2, _ERROR_LOG_OPTIONS, values
         )
-    if code in status.LOAD_CAUSES:
-        cause, fix = status.LOAD_CAUSES[code]
-        raise LoadError(
-            f"The driver cannot load the code on {device.name} ({device.target})",
-            cause=cause,
-            evidence=f"The CUDA {driver.version} driver returned {driver.describe(code)}.",
-            fix=fix,
-            log=log.value.decode(errors="replace"),
-        )
     if code:
-        raise status.call_failed("cuModuleLoadDataEx", code, driver.describe(code))
+        text = log.value.decode(errors="replace")
+        raise status.load_failed(
+            f"{device.name} ({device.target})",
+            "cuModuleLoadDataEx",
+            code,
+            driver.describe(code),
+            text,
+        )
     return Resource(device._context, handle.value or 0, "cuModuleUnload")
 
 
@@ -106,7 +118,7 @@ def _matches(name: object, known: Mapping[str, _Info]) -> list[_Info]:
     return list(dict.fromkeys(found))
 
 
-def _find(what: str, name: str, known: Mapping[str, _Info]) -> _Info:
+def find_by_name(what: str, name: str, known: Mapping[str, _Info]) -> _Info:
     matches = _matches(name, known)
     if len(matches) == 1:
         return matches[0]
@@ -115,11 +127,8 @@ def _find(what: str, name: str, known: Mapping[str, _Info]) -> _Info:
     listed = [key for key, it in known.items() if not matches or it in matches]
     fix = [f"use {it!r}" for it in difflib.get_close_matches(str(name), listed, n=1)]
     if not matches:
-        fix.append(
-            f"if it is a template, instantiate it with names=[{name!r}]"
-            if "<" in str(name)
-            else f"if it is a template, instantiate it as in names=['{name}<float>']"
-        )
+        example = name if "<" in str(name) else f"{name}<float>"
+        fix.append(f"if it is a template, compile with names={[example]}")
     raise NotFoundError(
         f"{name!r} names more than one {what}" if matches else f"There is no {what} {name!r}",
         cause=f"{what}-not-found",

@@ -2,7 +2,7 @@
 
 import os
 
-from cukiln.errors import DriverError
+from cukiln.errors import DriverError, Error, LoadError
 
 NOT_INITIALIZED = 3
 INVALID_HANDLE = 400
@@ -40,7 +40,7 @@ _CAUSES = {
     ),
 }
 # Loading code can fail in these ways even after the rules in `compat` have passed it.
-LOAD_CAUSES = {
+_LOAD_CAUSES = {
     200: ("damaged-image", "compile it again, with another toolkit if this repeats"),
     209: ("no-code-for-gpu", "compile for this GPU's own target"),
     218: ("invalid-ptx", "correct the first error in the log"),
@@ -70,6 +70,15 @@ def call_failed(function: str, code: int, description: str) -> DriverError:
     if cause == "no-visible-device" and "CUDA_VISIBLE_DEVICES" in os.environ:
         evidence += f"\nCUDA_VISIBLE_DEVICES is {os.environ['CUDA_VISIBLE_DEVICES']!r}."
     return DriverError(summary, cause=cause, evidence=evidence, fix=fix)
+
+
+def load_failed(gpu: str, function: str, code: int, description: str, log: str) -> Error:
+    if code not in _LOAD_CAUSES and not log:
+        return call_failed(function, code, description)
+    cause, fix = _LOAD_CAUSES.get(code, _LOAD_CAUSES[218])
+    evidence = f"{function} returned {description}."
+    summary = f"The driver cannot load the code on {gpu}"
+    return LoadError(summary, cause=cause, evidence=evidence, fix=fix, log=log)
 
 
 def library_missing(reason: str) -> DriverError:

@@ -8,6 +8,7 @@ from typing import Any
 from cukiln.binary.signature import DTYPE_SIZES, Parameter
 
 _FLOATS = {"float16": "<e", "float32": "<f", "float64": "<d"}
+_RECORD = "ctypes.Structure, NumPy record or bytes"
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
@@ -23,6 +24,9 @@ def native_kind(parameter: Parameter) -> str:
     """The letter by which the native launcher knows how to pack this parameter itself."""
     if parameter.pointer:
         return "p"
+    if parameter.dtype in ("integer", "unknown"):
+        is_native = parameter.size in (4, 8)
+        return "x" if not is_native else "n" if parameter.dtype == "integer" else "?"
     if DTYPE_SIZES.get(parameter.dtype) != parameter.size or parameter.size > 8:
         return "x"
     if parameter.dtype in ("float32", "float64", "bool") or "int" in parameter.dtype:
@@ -30,21 +34,72 @@ def native_kind(parameter: Parameter) -> str:
     return "x"
 
 
+def is_plain(value: object) -> bool:
+    """Whether it is a number or a struct, and so cannot have been meant as an array."""
+    is_numpy = type(value).__module__ == "numpy" and getattr(value, "shape", None) == ()
+    return is_numpy or isinstance(
+        value, (numbers.Number, bytes, ctypes._SimpleCData, ctypes.Structure)
+    )
+
+
 def pack(parameter: Parameter, value: Any) -> bytes:
     dtype = parameter.dtype
-    if dtype not in DTYPE_SIZES:
+    if dtype in ("integer", "unknown"):
+        return _by_size(parameter, value)
+    if dtype not in DTYPE_SIZES or dtype.startswith("float8"):
+        if (
+            dtype == "struct"
+            and parameter.size > 1
+            and isinstance(value, (numbers.Number, ctypes._SimpleCData))
+        ):
+            raise MismatchError(type(value).__name__, f"pass a {_RECORD}")
         return _raw(parameter, value)
     lanes = parameter.size // DTYPE_SIZES[dtype]
-    if lanes == 1 and not dtype.startswith("float8"):
+    if lanes == 1:
         return _number(dtype, value)
-    if isinstance(value, (tuple, list)) and not dtype.startswith("float8"):
+    if (
+        lanes == 2
+        and "float" in dtype
+        and isinstance(value, numbers.Complex)
+        and not isinstance(value, numbers.Real)
+    ):
+        value = value.real, value.imag
+    if isinstance(value, (tuple, list)):
         if len(value) != lanes:
             raise MismatchError(f"{len(value)} numbers", f"pass {lanes} of them")
         return b"".join(_number(dtype, it) for it in value)
-    given = getattr(value, "dtype", None)
-    if given is not None and getattr(given, "kind", "V") != "V" and str(given) != dtype:
-        raise MismatchError(str(given), f"convert it to {dtype}")
+    if (given := _numbers_in(value)) and given != dtype:
+        raise MismatchError(given, f"convert it to {dtype}")
     return _raw(parameter, value)
+
+
+def _by_size(parameter: Parameter, value: Any) -> bytes:
+    """Where the code tells no type, a Python number takes its size. All else must have it."""
+    bits = 8 * parameter.size
+    if parameter.dtype == "integer" and (isinstance(value, float) or "float" in _numbers_in(value)):
+        raise MismatchError(f"the float {value}", "pass an int, and check the order")
+    if isinstance(value, int) and f"int{bits}" in DTYPE_SIZES:
+        return _integer(f"{'' if value < 0 else 'u'}int{bits}", value)
+    if type(value) is float and f"float{bits}" in _FLOATS:
+        return _number(f"float{bits}", value)
+    return _raw(parameter, value)
+
+
+def _numbers_in(value: Any) -> str:
+    """The NumPy name of a host value's numbers; nothing for bytes, records and all else."""
+    if type(value) in (int, float) or isinstance(value, (bytes, bytearray, ctypes.Structure)):
+        return ""
+    import numpy
+
+    try:
+        dtype = (
+            value.dtype
+            if hasattr(value, "__array_interface__")
+            else numpy.asarray(memoryview(value)).dtype
+        )
+    except (TypeError, ValueError):
+        return ""
+    return "" if dtype.kind in "VS" else str(dtype)
 
 
 def _raw(parameter: Parameter, value: Any) -> bytes:
@@ -57,8 +112,10 @@ def _raw(parameter: Parameter, value: Any) -> bytes:
         raise MismatchError(
             type(value).__name__,
             *(["pass a tuple of numbers"] if is_vector else []),
-            f"pass its {parameter.size} bytes as a ctypes.Structure, a NumPy record or bytes",
+            f"pass its {parameter.size} bytes as a {_RECORD}",
         ) from None
+    if is_numpy and not value.dtype.isnative:
+        raise MismatchError("big-endian data", "convert it to the native byte order")
     if len(data) != parameter.size:
         raise MismatchError(
             f"a {type(value).__name__} of {len(data)} bytes",

@@ -28,6 +28,14 @@ class Release(NamedTuple):
     first_driver: str
 
 
+class Architecture(NamedTuple):
+    generation: str
+    first: Version
+    last: Version
+    last_driver: Version | None
+    is_tegra: bool
+
+
 with open(os.path.join(os.path.dirname(__file__), "facts.toml"), "rb") as _file:
     _FACTS = tomllib.load(_file)
 
@@ -35,20 +43,28 @@ RELEASES = {
     Version.parse(cuda): Release(Version.parse(ptx), driver)
     for cuda, (ptx, driver) in _FACTS["releases"].items()
 }
-OLDEST, NEWEST = min(RELEASES), max(RELEASES)
+NEWEST = max(RELEASES)
 ARCHITECTURES = {
-    int(number): (Version.parse(first), Version.parse(last[0]) if last else NEWEST)
-    for number, (first, *last) in _FACTS["architectures"].items()
+    int(number): Architecture(
+        it["name"],
+        Version.parse(it["first"]),
+        Version.parse(it["last"]) if "last" in it else NEWEST,
+        Version.parse(it["last_driver"]) if "last_driver" in it else None,
+        it.get("tegra", False),
+    )
+    for number, it in _FACTS["architectures"].items()
 }
 SUFFIXES: dict[str, tuple[int, Version]] = {
     suffix: (lowest, Version.parse(first)) for suffix, (lowest, first) in _FACTS["suffixes"].items()
 }
-TEGRA: frozenset[int] = frozenset(_FACTS["gpus"]["tegra"])
+TEGRA = frozenset(number for number, it in ARCHITECTURES.items() if it.is_tegra)
+# Branches are five apart, and a Windows driver's number runs up to four above its branch's.
+_NEXT_BRANCH = int(RELEASES[NEWEST].first_driver[:3]) + 5
 
 
 def architectures_of(toolkit: Version) -> frozenset[int]:
     """The SM numbers that a toolkit compiles for; empty for one that the table lacks."""
-    return frozenset(n for n, (first, last) in ARCHITECTURES.items() if first <= toolkit <= last)
+    return frozenset(n for n, it in ARCHITECTURES.items() if it.first <= toolkit <= it.last)
 
 
 def first_driver(cuda: Version) -> str:
@@ -57,21 +73,26 @@ def first_driver(cuda: Version) -> str:
     return f"{release.first_driver} or later" if release else f"one that supports CUDA {cuda}"
 
 
+def toolkit_of_ptx(version: Version) -> Version | None:
+    """The first CUDA release that reads a PTX version, if the table has one."""
+    return min((cuda for cuda, it in RELEASES.items() if it.ptx >= version), default=None)
+
+
 def parse_driver(text: str) -> Version:
-    """Read a driver as `550`, `550.54.14`, a Windows number, or its CUDA version (`12.4`)."""
-    match = re.fullmatch(
-        r"r?([0-9]{2,3})(?:\.([0-9]{1,3}))?(?:\.[0-9]{1,3})?", text.strip().lower()
-    )
-    if match and len(match[1]) == 2 and match[2]:
-        return Version(int(match[1]), int(match[2]))
-    # Windows numbers run above their branch's, so take the last branch that is not higher.
-    number = int(match[1]) if match else 0
-    reached = [cuda for cuda, it in RELEASES.items() if int(it.first_driver[:3]) <= number]
-    if not reached:
+    """Read a driver as `550`, `550.54.14`, a Windows number, or its CUDA version (`12.4`).
+
+    A driver outside the table gives a version outside it, so that nothing is assumed of it.
+    """
+    spelling = text.strip().lower()
+    if cuda := re.fullmatch(r"(?:cuda ?)?([0-9]{1,2})\.([0-9]{1,2})(?:\.[0-9]{1,3})?", spelling):
+        return Version(int(cuda[1]), int(cuda[2]))
+    if not (branch := re.fullmatch(r"r?([1-9][0-9]{2,3})(?:\.(?:[0-9]{1,3}|x+)){0,2}", spelling)):
         raise InputError(
-            f"{text!r} is not a driver version that cukiln knows",
+            f"{text!r} is not a driver version",
             cause="invalid-driver",
-            evidence=f"The oldest that it knows is {RELEASES[OLDEST].first_driver}.",
             fix="write it as 550, 550.54.14, or the CUDA version that nvidia-smi shows, 12.4",
         )
-    return max(reached)
+    if (number := int(branch[1])) >= _NEXT_BRANCH:
+        return Version(NEWEST.major, NEWEST.minor + 1)
+    reached = [cuda for cuda, it in RELEASES.items() if int(it.first_driver[:3]) <= number]
+    return max(reached, default=Version(8, 0))

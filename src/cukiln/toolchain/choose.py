@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 from cukiln.compat.rules import Machine, driver_refusal, gpu_refusal
 from cukiln.errors import ToolkitError
-from cukiln.targets.facts import ARCHITECTURES, OLDEST, SUFFIXES, Version
+from cukiln.targets.facts import ARCHITECTURES, SUFFIXES, Version
 from cukiln.targets.target import Target
 from cukiln.toolchain.find import find_toolkits, toolkits_at
 from cukiln.toolchain.toolkit import Toolkit, install_line
 
 _EXTRAS = (12, 13)
+_OLDEST = Version(11, 8)
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,17 @@ class Choice:
     may_specialize: bool = False
 
 
+def pinned_version(pin: str) -> tuple[int, ...]:
+    """The start of the version that a pin names; nothing if it names a folder."""
+    is_version = re.fullmatch(r"[0-9]+(\.[0-9]+){0,2}", pin)
+    return tuple(map(int, pin.split(".")[:2])) if is_version else ()
+
+
 def candidates(pin: str) -> list[Toolkit]:
     """The toolkits to choose among: all, or those that a version (`12`, `12.9`) or folder pins."""
     if not pin:
         return find_toolkits()
-    if re.fullmatch(r"[0-9]+(\.[0-9]+){0,2}", pin):
-        wanted = tuple(map(int, pin.split(".")[:2]))
+    if wanted := pinned_version(pin):
         pinned = [it for it in find_toolkits() if it.version[: len(wanted)] == wanted]
     else:
         pinned = toolkits_at(pin)
@@ -90,8 +96,8 @@ def choose_for_machine(toolkits: Sequence[Toolkit], machine: Machine) -> Choice:
 def _objection(toolkit: Toolkit, target: Target, driver: Version | None) -> str:
     if not toolkit.libraries:
         return "it has nvcc but no NVRTC"
-    if toolkit.version < OLDEST:
-        return f"cukiln needs CUDA {OLDEST} or later"
+    if toolkit.version < _OLDEST:
+        return f"cukiln needs CUDA {_OLDEST} or later"
     if not toolkit.knows(target):
         return f"it does not know {target}"
     refusal = driver and driver_refusal(target, toolkit.version, driver)
@@ -116,11 +122,11 @@ def _none_fits(
     objections: dict[Toolkit, str], target: Target, driver: Version | None
 ) -> ToolkitError:
     evidence = [f"{it}: {objection}" for it, objection in objections.items()]
-    first, last = ARCHITECTURES.get(target.number, (None, None))
+    known = ARCHITECTURES.get(target.number)
     fix = [
         install_line(major)
         for major in _EXTRAS
-        if first and last and first.major <= major <= last.major
+        if known and known.first.major <= major <= known.last.major
         if not driver or major <= driver.major
     ][:1]
     knowing = [it for it in objections if it.libraries and it.knows(target)]
@@ -131,8 +137,8 @@ def _none_fits(
         cause, fix = refusal.cause, [*([] if target.virtual else fix), *refusal.fix]
     elif any(it.libraries for it in objections):
         summary, cause = f"No installed compiler knows {target}", "toolkit-lacks-target"
-        if first:
-            evidence.append(f"CUDA {first} to {last} know sm_{target.number}.")
+        if known:
+            evidence.append(f"CUDA {known.first} to {known.last} know sm_{target.number}.")
     else:
         summary, cause = "No CUDA compiler (NVRTC) is installed", "toolkit-missing"
         evidence.append("Looked in wheels, conda, CUDA_HOME, PATH and the system's cuda folders.")

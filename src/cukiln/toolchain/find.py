@@ -13,7 +13,7 @@ SYSTEM_FOLDERS = ("/usr/local", "/opt", "/usr/lib")
 
 _MACHINE = os.uname().machine if hasattr(os, "uname") else ""
 _TARGETS = f"targets/{'sbsa' if _MACHINE == 'aarch64' else _MACHINE}-linux"
-_LIBRARY_DIRS = (f"{_TARGETS}/lib", "lib64", "lib", f"lib/{_MACHINE}-linux-gnu")
+LIBRARY_DIRS = (f"{_TARGETS}/lib", "lib64", "lib", f"lib/{_MACHINE}-linux-gnu")
 _INCLUDE_DIRS = (f"{_TARGETS}/include", "include")
 _BUILTINS = re.compile(r"libnvrtc-builtins\.so\.([0-9]+\.[0-9]+)")
 # CUDA 11 and 12 have one wheel folder a component; from 13 on, all share `nvidia/cu<major>`.
@@ -23,8 +23,8 @@ _HEADER_GROUPS = {"runtime": "cuda_fp16.h", "crt": "crt/mma.h", "CCCL": "cuda/st
 
 def find_toolkits() -> list[Toolkit]:
     """Each toolkit once, however many links lead to it: wheels, then variables, then folders."""
-    found = list(_wheels([os.path.abspath(site) for site in sys.path if isinstance(site, str)]))
-    for root, found_by in _roots():
+    found = list(_wheels(wheel_folders()))
+    for root, found_by in roots():
         found += _installed_at(root, found_by)
     return _unique(found)
 
@@ -34,7 +34,7 @@ def toolkits_at(folder: str) -> list[Toolkit]:
     folder = os.path.abspath(folder)
     parent = os.path.dirname(folder)
     site = os.path.dirname(parent) if os.path.basename(parent) == "nvidia" else folder
-    wheels = [it for it in _wheels([site]) if site == folder or it.root == folder]
+    wheels = [it for it in _wheels([f"{site}/nvidia"]) if site == folder or it.root == folder]
     return _unique([*wheels, *_installed_at(folder, "folder")])
 
 
@@ -45,10 +45,15 @@ def _unique(toolkits: list[Toolkit]) -> list[Toolkit]:
     return list(unique.values())
 
 
-def _wheels(sites: Sequence[str]) -> Iterator[Toolkit]:
-    folders = [folder for site in sites if os.path.isdir(folder := os.path.join(site, "nvidia"))]
+def wheel_folders() -> list[str]:
+    """The `nvidia` folder of each site that Python imports from."""
+    sites = (os.path.abspath(it) for it in sys.path if isinstance(it, str))
+    return [folder for site in sites if os.path.isdir(folder := os.path.join(site, "nvidia"))]
+
+
+def _wheels(folders: Sequence[str]) -> Iterator[Toolkit]:
     for folder in folders:
-        for name in _listing(folder):
+        for name in listing(folder):
             if not re.fullmatch(r"cuda_nvrtc|cu[0-9]+", name):
                 continue
             # pip spreads one install over several sites when a venv sees the system's packages.
@@ -60,7 +65,8 @@ def _wheels(sites: Sequence[str]) -> Iterator[Toolkit]:
                 yield _toolkit(version, f"{folder}/{name}", "wheel", libraries, includes)
 
 
-def _roots() -> Iterator[tuple[str, str]]:
+def roots() -> Iterator[tuple[str, str]]:
+    """Each folder that may hold a toolkit, and how it was found."""
     for variable in ROOT_VARIABLES:
         if root := os.environ.get(variable):
             yield root, variable
@@ -73,7 +79,7 @@ def _roots() -> Iterator[tuple[str, str]]:
         if os.path.exists(os.path.join(folder, "libnvrtc.so")):
             yield os.path.dirname(os.path.realpath(folder)), "LD_LIBRARY_PATH"
     for parent in SYSTEM_FOLDERS:
-        for name in _listing(parent):
+        for name in listing(parent):
             if name.startswith("cuda"):
                 yield os.path.join(parent, name), "system"
 
@@ -84,7 +90,7 @@ def _installed_at(root: str, found_by: str) -> list[Toolkit]:
     includes = [
         it for name in _INCLUDE_DIRS if os.path.isfile(f"{(it := f'{root}/{name}')}/cuda.h")
     ]
-    for name in _LIBRARY_DIRS:
+    for name in LIBRARY_DIRS:
         if nvrtcs := _nvrtcs(os.path.join(root, name)):
             # Where several NVRTCs share a folder, the headers belong to one of them at most.
             owner = _header_version(includes) if len(nvrtcs) > 1 else None
@@ -101,7 +107,7 @@ def _installed_at(root: str, found_by: str) -> list[Toolkit]:
 
 def _nvrtcs(folder: str) -> list[tuple[Version, tuple[str, ...]]]:
     """The NVRTCs in a folder. Only the builtins library always has the version in its name."""
-    names, found = _listing(folder), []
+    names, found = listing(folder), []
     for match in filter(None, map(_BUILTINS.fullmatch, names)):
         version = Version.parse(match[1])
         for stem in (f"libnvrtc.so.{version}.", f"libnvrtc.so.{version.major}"):
@@ -134,7 +140,7 @@ def _toolkit(
     )
 
 
-def _listing(folder: str) -> list[str]:
+def listing(folder: str) -> list[str]:
     try:
         return sorted(os.listdir(folder))
     except OSError:

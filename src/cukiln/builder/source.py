@@ -1,4 +1,4 @@
-"""Request to build: the one place where cache and compiler meet.
+"""Compiles a source once.
 
 Look-up has two steps. The request's key finds a manifest, which lists the places where the source
 looked for headers. What lies at those places now, with the request's key, is the entry's key. So
@@ -30,7 +30,7 @@ from cukiln.toolchain.find import ROOT_VARIABLES
 from cukiln.toolchain.toolkit import Toolkit
 
 # Stand-ins for the standard headers, which NVRTC lacks.
-_STANDARD_HEADERS = os.path.join(os.path.dirname(__file__), "compiler", "include")
+_STANDARD_HEADERS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compiler", "include")
 _MANIFEST_LENGTH = 8
 
 # The places that one build looked at, and whether it reached the toolkit's headers.
@@ -92,7 +92,7 @@ def _with_architectures(store: Store, toolkit: Toolkit) -> Toolkit:
     if not (record := store.read("architectures", key)):
         from cukiln.compiler import pool
 
-        numbers = pool.call(toolkit, pool.Deadline(None, 0), "architectures")
+        numbers = pool.call(pool.nvrtc_of(toolkit), pool.Deadline(None, 0), "architectures")
         store.write("architectures", key, record := {"json": json.dumps(numbers).encode()})
     return replace(toolkit, architectures=frozenset(json.loads(record["json"])))
 

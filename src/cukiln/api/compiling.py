@@ -1,19 +1,19 @@
-"""`compile` and `jit`: joins the builder and the runtime."""
+"""`compile` and `jit`: source to a build, and on to a module."""
 
-import os
 import warnings
 from collections.abc import Iterable
 
-from cukiln import builder
-from cukiln.compat.rules import Machine, judge
+from cukiln.api.settings import machine_of, pin_of, seconds_of
+from cukiln.builder import source as builder
+from cukiln.compat.rules import Machine, gpu_refusal
 from cukiln.compiler.build import Build
-from cukiln.compiler.request import Defines, StrPath, make_request
+from cukiln.compiler.request import Defines, StrPath, make_request, strings_of
 from cukiln.errors import DriverError, FallbackWarning, InputError, LoadError, ToolkitError
 from cukiln.log import log
 from cukiln.runtime import devices
 from cukiln.runtime.devices import Device
 from cukiln.runtime.driver import installed_version
-from cukiln.runtime.module import Module
+from cukiln.runtime.module import Code, Module
 from cukiln.targets.facts import Version, parse_driver
 from cukiln.targets.target import Target, parse_target
 
@@ -53,7 +53,7 @@ def compile(
         debug=debug,
         lineinfo=lineinfo,
     )
-    how = _pin(toolkit), _seconds(timeout)
+    how = pin_of(toolkit), seconds_of(timeout)
     named_driver = None if driver is None else parse_driver(str(driver))
     if target is None:
         return builder.build_for_machine(request, _this_machine(named_driver), *how)
@@ -83,6 +83,7 @@ def jit(
     timeout: float | None = None,
 ) -> Module:
     """Compile as `compile` does, and load the result on a GPU: by default the current one."""
+    options = tuple(strings_of("options", options))
     request = make_request(
         source,
         defines=defines,
@@ -92,9 +93,9 @@ def jit(
         debug=debug,
         lineinfo=lineinfo,
     )
-    how = _pin(toolkit), _seconds(timeout)
+    how = pin_of(toolkit), seconds_of(timeout)
     gpu = devices.device(device)
-    machine = _machine(gpu)
+    machine = machine_of(gpu)
     if target is None:
         build = builder.build_for_machine(request, machine, *how)
     else:
@@ -111,16 +112,15 @@ def jit(
             message = f"Loading {origin}. Install a newer toolkit for faster loads and code."
             warnings.warn(message, FallbackWarning, stacklevel=2)
     log(f"loading {origin}")
-    return Module(build.ptx.encode() if made_for.virtual else build.cubin, build, gpu, origin)
-
-
-def _machine(gpu: Device) -> Machine:
-    return Machine(gpu._context.sm, gpu._context.driver.version)
+    image = build.ptx.encode() if made_for.virtual else build.cubin
+    return Module(
+        Code(image, build.kernels, build.variables, origin, build.log, options), gpu, build
+    )
 
 
 def _this_machine(driver: Version | None) -> Machine:
     try:
-        machine = _machine(devices.device())
+        machine = machine_of(devices.device())
     except DriverError as error:
         raise InputError(
             "No target was given, and there is no GPU to take one from",
@@ -132,27 +132,11 @@ def _this_machine(driver: Version | None) -> Machine:
 
 
 def _refuse_unless_runs(target: Target, gpu: Device, machine: Machine) -> None:
-    """Before the compile, which may be long. The toolkit will be one that the driver accepts."""
-    verdict = judge(target, machine.driver, machine)
-    if verdict.verdict == "fails":
+    """Before the compile, which may be long."""
+    if refusal := gpu_refusal(target, machine.gpu):
         raise LoadError(
             f"Code for {target} cannot run on {gpu.name} ({gpu.target})",
-            cause=verdict.cause,
-            evidence=verdict.reason,
-            fix=[*verdict.fix, "leave the target out"],
+            cause=refusal.cause,
+            evidence=refusal.reason,
+            fix=[*refusal.fix, "leave the target out"],
         )
-
-
-def _pin(toolkit: StrPath | None) -> str:
-    return (os.environ.get("CUKILN_TOOLKIT", "") if toolkit is None else str(toolkit)).strip()
-
-
-def _seconds(timeout: float | None) -> float | None:
-    if timeout is not None and not (isinstance(timeout, (int, float)) and timeout > 0):
-        raise InputError(
-            "timeout must be a positive number of seconds",
-            cause="invalid-option",
-            evidence=f"Given: {timeout!r:.100}",
-            fix="pass None for no limit",
-        )
-    return timeout

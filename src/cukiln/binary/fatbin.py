@@ -1,0 +1,116 @@
+"""Walks the headers of fatbins, without touching their payloads. NVIDIA does not document these.
+
+A container is a 16-byte header (magic, version, header size, size of the entries), then entries.
+An entry is a header of 64 bytes or more, laid out as `_Header`, then its payload. A group is an
+entry whose header goes on with a count, a table size and one header for each member; a member's
+`header_size` is its offset in the group's expanded payload.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from cukiln.binary.image import Payload
+from cukiln.binary.region import DamageError, Region
+from cukiln.targets.facts import Version
+from cukiln.targets.target import Target
+
+MAGIC = struct.pack("<I", 0xBA55ED50)
+
+_CONTAINER = struct.Struct("<4sHHQ")
+_ENTRY = struct.Struct("<H2xIQIIHHIIIQ8xQ")
+_COUNT = struct.Struct("<I4x")
+_PAIR = struct.Struct("<II")
+_KINDS = {1: "ptx", 2: "cubin", 8: "lto-ir"}
+_GROUP = 0x100
+_LZ4, _ZSTD, _SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
+
+
+class _Header(NamedTuple):
+    kind: int
+    header_size: int
+    padded_size: int
+    compressed_size: int
+    notes_at: int  # of an (offset, length) pair, or 0
+    minor: int
+    major: int
+    sm: int
+    name_at: int
+    name_size: int
+    flags: int
+    expanded_size: int
+
+
+def containers(region: Region) -> Iterator[Iterator[dict[str, Any]]]:
+    """For each container in a row, the `Entry` fields that its entries' headers give."""
+    offset = 0
+    while offset < region.size:
+        if not region.peek(offset, 1).strip(b"\0"):  # a linker's padding
+            chunk = region.peek(offset, 4096)
+            offset += max(1, len(chunk) - len(chunk.lstrip(b"\0")))
+            continue
+        magic, version, header_size, size = region.unpack(_CONTAINER, offset, "a fatbin's header")
+        if magic != MAGIC or version != 1 or header_size < _CONTAINER.size:
+            raise DamageError(f"what lies at byte {region.start + offset:,} is not a fatbin")
+        yield _entries(region.part(offset + header_size, size, "a fatbin"))
+        offset += header_size + size
+
+
+def _entries(body: Region) -> Iterator[dict[str, Any]]:
+    offset = 0
+    while offset < body.size:
+        header = _Header(*body.unpack(_ENTRY, offset, "an entry's header"))
+        if header.header_size < _ENTRY.size:
+            raise DamageError("an entry's header is malformed")
+        padded = body.part(offset + header.header_size, header.padded_size, "an entry")
+        payload = _payload(header, padded)
+        if header.kind == _GROUP:
+            yield from _members(body.part(offset, header.header_size, "a group's header"), payload)
+        else:
+            yield _fields(header, payload, payload.size, padded.size, None)
+        offset += header.header_size + header.padded_size
+
+
+def _payload(header: _Header, padded: Region) -> Payload:
+    codec = "zstd" if header.flags & _ZSTD else "lz4" if header.flags & _LZ4 else None
+    if not codec:
+        return Payload(padded, None, padded.size)
+    stored = padded.part(0, header.compressed_size or padded.size, "an entry's compressed data")
+    return Payload(stored, codec, header.expanded_size)
+
+
+def _members(table: Region, payload: Payload) -> Iterator[dict[str, Any]]:
+    (count,) = table.unpack(_COUNT, _ENTRY.size, "a group's header")
+    offset, end = _ENTRY.size + _COUNT.size, 0
+    for _ in range(count):
+        member = _Header(*table.unpack(_ENTRY, offset, "a group's member"))
+        notes = (
+            table.unpack(_PAIR, offset + member.notes_at, "a member's notes")
+            if member.notes_at
+            else ()
+        )
+        # Nothing states this header's size: it ends after its last text, a NUL, and padding to 8.
+        last = max(_ENTRY.size - 1, sum(notes), member.name_at + member.name_size)
+        offset += last // 8 * 8 + 8
+        start = member.header_size
+        if start < end or (end := start + member.padded_size) > payload.size:
+            raise DamageError("a group's members overlap, or lie outside it")
+        share = payload.stored.size * member.padded_size // max(1, payload.size)
+        yield _fields(member, payload, member.padded_size, share, start)
+
+
+def _fields(
+    header: _Header, payload: Payload, size: int, stored: int, offset: int | None
+) -> dict[str, Any]:
+    kind = _KINDS.get(header.kind, f"unknown-{header.kind}")
+    suffix = "a" if header.flags & _SPECIFIC else "f" if header.flags & _FAMILY else ""
+    return {
+        "kind": kind,
+        "arch": Target(header.sm, suffix, virtual=kind in ("ptx", "lto-ir")),
+        "version": Version(header.major, header.minor),
+        "size": size,
+        "stored_size": stored,
+        "grouped": offset is not None,
+        "payload": payload,
+        "offset": offset or 0,
+    }

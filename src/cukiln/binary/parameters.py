@@ -1,0 +1,148 @@
+"""What can be learnt about parameters with no compiler: from sizes, PTX, mangled names, or a
+signature that the user wrote."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from cukiln.binary import cxx
+from cukiln.binary.signature import DTYPE_SIZES, KernelInfo, Parameter
+from cukiln.errors import InputError
+
+_QUALIFIER = re.compile(
+    r"\b(?:const|volatile|__restrict__|__restrict|restrict|__grid_constant__)\b"
+)
+_SYNONYMS = {
+    "unsigned": "unsigned int",
+    "half": "__half",
+    "half2": "__half2",
+    "nv_bfloat16": "__nv_bfloat16",
+    "nv_bfloat162": "__nv_bfloat162",
+    **dict.fromkeys(("signed", "signed int", "int32_t"), "int"),
+    **dict.fromkeys(("ptrdiff_t", "intptr_t", "int64_t"), "long"),
+    **dict.fromkeys(("size_t", "uintptr_t", "uint64_t"), "unsigned long"),
+    "int8_t": "signed char",
+    "uint8_t": "unsigned char",
+    "int16_t": "short",
+    "uint16_t": "unsigned short",
+    "uint32_t": "unsigned int",
+}
+_KEYWORDS = {"char", "short", "int", "long", "const", "volatile", "__restrict__", "__restrict"}
+_PTX_FLOATS = {"16": "float16", "32": "float32", "64": "float64"}
+
+
+@lru_cache(maxsize=256)
+def untyped(size: int) -> Parameter:
+    return Parameter(f"{size} bytes", size, "unknown", const=True)
+
+
+def from_ptx(declaration: str) -> Parameter:
+    """PTX tells floats from integers, but nvcc writes every integer and most pointers as `.u`."""
+    kind = re.search(r"\.([bsuf])(8|16|32|64|128)\b", declaration)
+    count = re.search(r"\[\s*([0-9]{1,9})\s*\]", declaration)
+    if not kind:
+        return untyped(8)  # a texture, sampler or surface reference
+    size = int(kind[2]) // 8
+    if count or (kind[1] == "b" and ".ptr" not in declaration):
+        return untyped(size * int(count[1] if count else 1))
+    if ".ptr" in declaration:
+        return Parameter("pointer", size, "void", pointer=True, const=True)
+    if kind[1] == "f" and (dtype := _PTX_FLOATS.get(kind[2])):
+        return Parameter(kind[0], size, dtype, size, size)
+    return Parameter(kind[0], size, "integer", const=True)
+
+
+def with_types(kernel: KernelInfo, ptx: KernelInfo | None = None) -> KernelInfo:
+    """Add what the kernel's mangled name tells, and else what its PTX does."""
+    known = kernel.parameters
+    if ptx and [it.size for it in ptx.parameters] == [it.size for it in known]:
+        known = ptx.parameters
+    types = cxx.split_list(cxx.split_function(kernel.symbol)[1] or "")
+    if len(types) == len(known):
+        typed = [_from_type(text, it) for text, it in zip(types, known, strict=True)]
+        known = tuple(
+            new if new.size == old.size else old for new, old in zip(typed, known, strict=True)
+        )
+    return replace(kernel, parameters=known)
+
+
+def with_signature(kernel: KernelInfo, signature: str) -> KernelInfo:
+    """Take the user's C++ parameter list, once it agrees with all that the code itself tells."""
+    listed = re.fullmatch(r"[^(),]*\((.*)\)\s*;?\s*", signature, re.DOTALL)
+    texts = cxx.split_list(listed[1] if listed else signature)
+    texts = [] if texts == ["void"] else texts
+    if len(texts) != len(kernel.parameters):
+        raise _disagreement(kernel, f"It has {len(texts)} parameters")
+    parameters = []
+    for text, known in zip(texts, kernel.parameters, strict=True):
+        declared, name = _split_declaration(text)
+        stated = _from_type(declared, known)
+        if stated.dtype in ("struct", "unknown") and not re.search(r"\b(struct|class)\b", declared):
+            raise _disagreement(
+                kernel, f"`{declared}` is no known type (write `struct Name` for yours)"
+            )
+        if stated.dtype == "unknown":
+            stated = replace(stated, dtype="struct", item_size=stated.size)
+        if not _agrees(stated, known):
+            raise _disagreement(kernel, f"`{text}` stands where the code has {known.type}")
+        parameters.append(replace(stated, name=name))
+    return replace(kernel, parameters=tuple(parameters))
+
+
+def _split_declaration(text: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(.*[\s*&])(\w+)\s*(\[\w*\])?", " ".join(text.split()))
+    has_type = match and re.sub(r"\b(struct|class)\b", "", _QUALIFIER.sub("", match[1])).strip()
+    if not match or not has_type or match[2] in _KEYWORDS:
+        return " ".join(text.split()), ""
+    return match[1].strip() + ("*" if match[3] else ""), match[2]
+
+
+@lru_cache(maxsize=4096)
+def _from_type(text: str, known: Parameter) -> Parameter:
+    """For a class or enum, of which text gives no size, `known` stands under the new name."""
+    head, star, tail = text.rpartition("*")
+    is_pointer = bool(star) and not _QUALIFIER.sub("", tail).strip()
+    item = head if is_pointer else text
+    const = "const" in re.findall(r"\w+", re.sub(r"<.*>", "", item).rpartition("*")[2])
+    item = " ".join(_QUALIFIER.sub("", item).split()).removeprefix("std::")
+    item = re.sub(r"(?<=long) int$|(?<=short) int$|^signed (?=long|short)", "", item)
+    item = _SYNONYMS.get(item, item)
+    dtype, shown = cxx.dtype_of(item), cxx.as_written(text)
+    size, alignment = cxx.layout_of(item)
+    if is_pointer:
+        return Parameter(shown, 8, dtype, size, alignment, pointer=True, const=const)
+    if dtype in DTYPE_SIZES:
+        return Parameter(shown, size, dtype, size, alignment)
+    return replace(known, type=shown, dtype="unknown") if not known.pointer else known
+
+
+def _agrees(stated: Parameter, known: Parameter) -> bool:
+    if stated.size != known.size:
+        return False
+    if known.dtype == "unknown":
+        return True
+    if known.dtype == "integer":
+        return stated.pointer or "float" not in stated.dtype
+    return stated.pointer == known.pointer and known.dtype in ("void", stated.dtype)
+
+
+def _disagreement(kernel: KernelInfo, problem: str) -> InputError:
+    return InputError(
+        f"The signature given for {kernel.name} does not fit it",
+        cause="signature-mismatch",
+        evidence=f"{problem}.\nThe code has {kernel.signature}.",
+        fix="copy the parameter list from the kernel's source, with typedefs spelt out",
+    )
+
+
+def by_name(kernels: Sequence[KernelInfo]) -> dict[str, KernelInfo]:
+    """Overloads are told apart by their parameters' types."""
+    counts = Counter(it.name for it in kernels)
+    return {
+        f"{it.name}({', '.join(p.type for p in it.parameters)})"
+        if counts[it.name] > 1
+        else it.name: it
+        for it in sorted(kernels, key=lambda it: it.name)
+    }

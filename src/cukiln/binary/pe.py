@@ -1,0 +1,38 @@
+"""The sections of a Windows DLL or executable."""
+
+import contextlib
+import mmap
+
+from cukiln.binary.region import DamageError, File, Region
+
+
+def is_pe(head: bytes) -> bool:
+    at = int.from_bytes(head[60:64], "little")
+    is_cut = len(head) < at + 4 < 1024
+    return head.startswith(b"MZ") and (is_cut or head[at : at + 4] == b"PE\0\0")
+
+
+def read_pe(region: Region) -> tuple[str, dict[str, Region]]:
+    """The file's format in words, and its sections by name."""
+    import pefile  # here, to spare a Linux library's listing the time
+
+    with contextlib.ExitStack() as stack:
+        data: bytes | mmap.mmap
+        if isinstance(region.source, File) and not region.start:
+            opened = stack.enter_context(open(region.source.path, "rb"))
+            data = stack.enter_context(mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ))
+        else:
+            data = region.read()
+        try:
+            file = pefile.PE(data=data, fast_load=True)
+        except Exception as error:  # it raises many kinds on bad input
+            raise DamageError(f"its Windows header is cut short or malformed ({error})") from None
+    if len(file.sections) != file.FILE_HEADER.NumberOfSections:
+        raise DamageError("it is cut short, or its section table is malformed")
+    sections = {
+        it.Name.rstrip(b"\0").decode(errors="replace"): region.part(
+            it.PointerToRawData, min(it.SizeOfRawData, it.Misc_VirtualSize), "a section"
+        )
+        for it in file.sections
+    }
+    return "Windows DLL" if file.FILE_HEADER.IMAGE_FILE_DLL else "Windows executable", sections

@@ -1,0 +1,88 @@
+"""Reads PTX: its header, and its kernels' parameters."""
+
+import codecs
+import math
+import re
+from functools import cached_property
+
+from cukiln.binary.cxx import split_function
+from cukiln.binary.parameters import from_ptx
+from cukiln.binary.region import DamageError
+from cukiln.binary.signature import KernelInfo
+from cukiln.targets.facts import Version
+from cukiln.targets.target import Target
+from cukiln.text import clean
+
+_STRING = r'"[^"\n]*"'
+_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_HEADER = re.compile(
+    r"\s*\.version\s+([0-9]{1,2})\.([0-9]{1,2})\s+"
+    r"\.target\s+(?:\w+\s*,\s*)*(?:sm|compute)_([0-9]{2,3})([af]?)\b"
+)
+_LINE_DIRECTIVE = re.compile(r"\.(version|target|address_size|file|loc)\s")
+_ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^(){};]*)\))?([^(){};]{0,400})\{")
+
+
+def is_ptx(head: bytes) -> bool:
+    return _without_comments(clean(head).decode("latin-1")).lstrip().startswith(".version")
+
+
+def _without_comments(text: str) -> str:
+    return _COMMENT.sub(lambda it: it[1] or "\n" * it[0].count("\n") or " ", text)
+
+
+class Ptx:
+    """Raises DamageError if it is cut short.
+
+    `text` is what any assembler accepts: ASCII with no comments, each line where it was.
+    `flaw` is what would make the driver itself refuse the original: `bom`, `non-ascii` or nothing.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        original = clean(data).rstrip(b"\0").decode("latin-1")
+        has_bom = data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        self.flaw = "bom" if has_bom else "" if original.isascii() else "non-ascii"
+        self.text = _without_comments(original).encode("ascii", "replace").decode()
+        if not (header := _HEADER.match(self.text)):
+            raise DamageError("it is cut short, or lacks .version and .target")
+        self.version = Version(int(header[1]), int(header[2]))
+        self.target = Target(int(header[3]), header[4], virtual=True)
+        release = re.search(r"release ([0-9]{1,2})\.([0-9]{1,2})", original[:1000])
+        self.toolkit = Version(int(release[1]), int(release[2])) if release else None
+
+        code = re.sub(_STRING, "", self.text)
+        tail = code[max(code.rfind("}"), code.rfind(";")) + 1 :].splitlines()
+        unfinished = any(it.strip() and not _LINE_DIRECTIVE.match(it.strip()) for it in tail)
+        if unfinished or "\0" in code or code.count("{") != code.count("}"):
+            raise DamageError(
+                f"it is cut short: the PTX breaks off at line {code.count(chr(10)) + 1}"
+            )
+
+    @cached_property
+    def kernels(self) -> tuple[KernelInfo, ...]:
+        kernels = []
+        for symbol, parameters, tuning in _ENTRY.findall(self.text):
+            bound = re.search(r"\.maxntid([\s,0-9]{1,40})", tuning)
+            kernels.append(
+                KernelInfo(
+                    name=split_function(symbol)[0],
+                    symbol=symbol,
+                    parameters=tuple(from_ptx(it) for it in parameters.split(",") if it.strip()),
+                    registers=0,
+                    shared_bytes=0,
+                    stack_bytes=0,
+                    max_threads=math.prod(map(int, re.findall(r"\d+", bound[1])))
+                    if bound
+                    else None,
+                )
+            )
+        return tuple(kernels)
+
+    def source_of(self, symbol: str) -> str:
+        """One kernel's text."""
+        entry = re.search(rf"\.entry\s+{re.escape(symbol)}(?![\w$])[^{{;]*(?=\{{)", self.text)
+        depth = 0
+        for brace in re.compile("[{}]").finditer(self.text, entry.end()) if entry else ():
+            if not (depth := depth + (1 if brace[0] == "{" else -1)) and entry:
+                return self.text[entry.start() : brace.end()]
+        return ""

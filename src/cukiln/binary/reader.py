@@ -1,0 +1,197 @@
+"""Finds the GPU code in any file or folder, by its bytes and never by its name."""
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Iterable
+from typing import Any
+
+from cukiln.binary import elf, fatbin, packages
+from cukiln.binary.cubin import Cubin
+from cukiln.binary.image import MAX_ENTRY_BYTES, Entry, Image, Payload, Unit
+from cukiln.binary.pe import is_pe, read_pe
+from cukiln.binary.ptx import Ptx, is_ptx
+from cukiln.binary.region import DamageError, File, Region, check_limit, naming_damage
+from cukiln.errors import InputError
+from cukiln.targets.facts import Version
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+MAX_DEPTH = 4
+MAX_ENTRIES = 1_000_000
+MAX_TOTAL_BYTES = 64 << 30
+
+_LFS_POINTER = b"version https://git-lfs"
+_HOST_FORMATS = {1: "object file", 2: "executable"}
+
+
+def read_image(source: Source) -> Image:
+    """Read a path, or bytes. A str that holds PTX counts as that text."""
+    if isinstance(source, str) and "\n" in source and ".version" in source:
+        source = source.encode(errors="replace")
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        name = "<bytes>"
+    elif isinstance(source, (str, os.PathLike)) and "\0" not in os.fsdecode(source):
+        name = os.fsdecode(source)
+    else:
+        raise InputError(
+            f"A {type(source).__name__} is neither a path nor bytes",
+            cause="not-an-image",
+            fix="pass a file's path, or its bytes",
+        )
+    reader = _Reader()
+    with naming_damage(name):
+        if not isinstance(source, (str, os.PathLike)):
+            form = reader.read_top(name, Region.of(bytes(source)))
+        elif stat.S_ISDIR((status := os.stat(name)).st_mode):
+            form = reader.read_members("", "folder", packages.folder_members(name), 0)
+        elif stat.S_ISREG(status.st_mode):
+            form = reader.read_top(name, Region(File(name), 0, status.st_size))
+        else:
+            raise OSError("It is neither a file nor a folder")
+    return Image(name, form, tuple(reader.units), tuple(reader.problems))
+
+
+def _is_wanted(head: bytes) -> bool:
+    magics = elf.MAGIC, fatbin.MAGIC, packages.ARCHIVE_MAGIC, *packages.ZIP_MAGIC, _LFS_POINTER
+    return (
+        head.startswith(magics)
+        or is_pe(head)
+        or ((b"version" in head or b"v\0e\0r\0" in head) and is_ptx(head))
+    )
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.units: list[Unit] = []
+        self.problems: list[str] = []
+        self._entries = self._bytes = 0
+
+    def read_top(self, name: str, region: Region) -> str:
+        form = self._read(os.path.basename(name), region, 0)
+        if not form:
+            raise _not_an_image(name, region.peek(0, packages.HEAD_BYTES))
+        return form
+
+    def read_members(self, prefix: str, form: str, members: packages.Members, depth: int) -> str:
+        """One bad member is a problem to report, and no reason to hide the others."""
+        check_limit("archives inside each other", depth + 1, MAX_DEPTH)
+        for name, member in members:
+            try:
+                if isinstance(member, DamageError):
+                    raise member
+                is_code = re.search(r"\.(so[.0-9]*|dll|pyd|a|o|cubin|fatbin|ptx|whl)$", name, re.I)
+                if not self._read(prefix + name, member, depth + 1) and is_code and not member.size:
+                    raise DamageError("it is empty")
+                if is_code and member.peek(0, len(_LFS_POINTER)) == _LFS_POINTER:
+                    raise DamageError("it is a Git LFS pointer")
+            except (DamageError, OSError) as error:
+                self.problems.append(f"{prefix}{name}: {error}")
+        return form
+
+    def _read(self, name: str, region: Region, depth: int) -> str:
+        """Add the region's modules and return its format, which is empty if none is known."""
+        source = region.source
+        with source if isinstance(source, File) and not region.start else contextlib.nullcontext():
+            head = region.peek(0, packages.HEAD_BYTES)
+            prefix = f"{name}/" if depth else ""
+            if not _is_wanted(head) or head.startswith(_LFS_POINTER):
+                return ""
+            if head.startswith(fatbin.MAGIC):
+                self._add_fatbins(name, region)
+                return "fatbin"
+            if head.startswith(elf.MAGIC):
+                return self._read_elf(name, region)
+            if head.startswith(packages.ARCHIVE_MAGIC):
+                return self.read_members(
+                    prefix, "static library", packages.archive_members(region), depth
+                )
+            if head.startswith(packages.ZIP_MAGIC):
+                members = packages.zip_members(region, _is_wanted, self._spend)
+                return self.read_members(
+                    prefix, "wheel" if name.lower().endswith(".whl") else "zip", members, depth
+                )
+            if is_pe(head):
+                return self._read_windows(name, region)
+            check_limit("bytes in one entry", region.size, MAX_ENTRY_BYTES)
+            ptx = Ptx(region.read())
+            self._add_bare(name, region, ptx.flaw, kind="ptx", arch=ptx.target, version=ptx.version)
+            return "PTX"
+
+    def _read_elf(self, name: str, region: Region) -> str:
+        file = elf.read_elf(region)
+        if file.machine == elf.CUDA_MACHINE:
+            cubin = Cubin(region)
+            facts = {"arch": cubin.target, "relocatable": cubin.is_relocatable}
+            self._add_bare(name, region, "", kind="cubin", version=Version(1, file.abi), **facts)
+            return "cubin"
+        sections = {it.name: it.contents for it in file.sections}
+        # Once a file is linked, its relocatable code is only left over: nothing loads it.
+        if ".nv_fatbin" in sections:
+            self._add_fatbins(name, sections[".nv_fatbin"])
+        elif "__nv_relfatbin" in sections:
+            self._add_fatbins(name, sections["__nv_relfatbin"], relocatable=True)
+        return _HOST_FORMATS.get(
+            file.type, "executable" if ".interp" in sections else "shared library"
+        )
+
+    def _read_windows(self, name: str, region: Region) -> str:
+        form, sections = read_pe(region)
+        if ".nv_fatb" in sections:  # Windows cuts a section's name to eight characters
+            self._add_fatbins(name, sections[".nv_fatb"])
+        return form
+
+    def _add_fatbins(self, name: str, region: Region, *, relocatable: bool = False) -> None:
+        for entries in fatbin.containers(region):
+            self._add(name, ({"relocatable": relocatable} | it for it in entries))
+
+    def _add_bare(self, name: str, region: Region, flaw: str, **fields: Any) -> None:
+        plain = {
+            "size": region.size,
+            "stored_size": region.size,
+            "payload": Payload(region, None, region.size),
+        }
+        self._add(
+            name,
+            [{"relocatable": False, "grouped": False} | plain | fields],
+            is_bare=True,
+            flaw=flaw,
+        )
+
+    def _add(self, name: str, described: Iterable[dict[str, Any]], **facts: Any) -> None:
+        entries: list[Entry] = []
+        for fields in described:
+            check_limit("entries", self._entries + len(entries) + 1, MAX_ENTRIES)
+            check_limit("bytes in one entry", fields["payload"].size, MAX_ENTRY_BYTES)
+            self._spend(fields["size"])
+            entries.append(Entry(self._entries + len(entries), len(self.units), name, **fields))
+        if entries:
+            self._entries += len(entries)
+            self.units.append(Unit(tuple(entries), **facts))
+
+    def _spend(self, size: int) -> None:
+        self._bytes += size
+        check_limit("bytes once all is unpacked", self._bytes, MAX_TOTAL_BYTES)
+
+
+def _not_an_image(name: str, head: bytes) -> InputError:
+    cause, fix = "not-an-image", "give PTX, a cubin, a fatbin, a library, a wheel or a folder"
+    if not head.strip():
+        what, cause, fix = "is empty", "damaged-image", "copy or build it again"
+    elif head.startswith(_LFS_POINTER):
+        what, cause, fix = (
+            "is a Git LFS pointer, not the file itself",
+            "damaged-image",
+            "run git lfs pull",
+        )
+    elif (
+        any(magic.startswith(head) for magic in (elf.MAGIC, fatbin.MAGIC))
+        or b"NVVM Compiler" in head[:100]
+    ):
+        what, cause, fix = "is cut short", "damaged-image", "copy or build it again"
+    elif b"__global__" in head or b"#include" in head:
+        what, fix = "is source code", "compile it first, with cukiln.jit or cukiln compile"
+    else:
+        what = "is in no format that holds GPU code"
+    return InputError(f"{name} {what}", cause=cause, evidence=f"It starts: {head[:40]!r}", fix=fix)

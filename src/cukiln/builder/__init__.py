@@ -1,0 +1,1 @@
+"""Request to code: the one place where cache and compiler meet."""

@@ -1,0 +1,51 @@
+"""Machines as users describe them: by a GPU's name, a driver's number and the environment."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from cukiln.compat.rules import Machine
+from cukiln.errors import InputError
+from cukiln.targets.facts import ARCHITECTURES, NEWEST, parse_driver
+from cukiln.targets.gpus import PRODUCTS, describe_architecture, parse_gpu
+
+# Where both of a pair are set, the first counts.
+_FORCE = ("CUDA_FORCE_PTX_JIT", "CUDA_FORCE_JIT")
+_DISABLE = ("CUDA_DISABLE_PTX_JIT", "CUDA_DISABLE_JIT")
+
+
+def named_machine(gpu: str, driver: str | None, capability: str = "") -> Machine:
+    """A capability, where one is given, settles what the GPU is."""
+    version = NEWEST if driver is None else parse_driver(driver)
+    return Machine(parse_gpu(capability or gpu) or 0, version, gpu.strip(), (driver or "").strip())
+
+
+def generations(driver: str | None) -> list[Machine]:
+    """One machine for each architecture that has products."""
+    return [
+        named_machine(describe_architecture(sm), driver, f"sm_{sm}")
+        for sm in ARCHITECTURES
+        if sm in PRODUCTS
+    ]
+
+
+def in_environment(machine: Machine, variables: Mapping[str, str]) -> Machine:
+    def is_on(names: tuple[str, str], otherwise: bool) -> bool:
+        return next((variables[it].strip() == "1" for it in names if it in variables), otherwise)
+
+    force, disable = is_on(_FORCE, machine.force_ptx), is_on(_DISABLE, machine.disable_jit)
+    return replace(machine, force_ptx=force, disable_jit=disable)
+
+
+def checked_environment(variables: Mapping[str, object]) -> dict[str, str]:
+    """Refuses what would otherwise be ignored without a word."""
+    texts = {
+        str(name): str(int(it) if isinstance(it, bool) else it) for name, it in variables.items()
+    }
+    for name, value in texts.items():
+        if name not in _FORCE + _DISABLE or value.strip() not in ("", "0", "1"):
+            raise InputError(
+                f"{name}={value} has no bearing on the verdict",
+                cause="invalid-option",
+                fix=f"set only these, to 0 or 1: {', '.join(_FORCE + _DISABLE)}",
+            )
+    return texts
