@@ -104,4 +104,4 @@ class LaunchError(Error):
 
 
 class FallbackWarning(UserWarning):
-    """The job goes on, but more slowly than it could: without the cache, or through PTX."""
+    """The job goes on, but with less than usual: no cache, PTX for a cubin, or fewer checks."""

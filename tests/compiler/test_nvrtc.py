@@ -17,12 +17,14 @@ def compile_(request):
 
 def test_common_headers_need_no_flags(compile_):
     headers = """stdint.h cstdint type_traits limits utility cstddef stddef.h float.h limits.h cfloat
-        climits assert.h cassert stdio.h cstdio math.h cuda_fp16.h cuda_bf16.h mma.h
+        climits assert.h cassert stdio.h cstdio math.h cmath stdlib.h cstdlib string.h cstring
+        inttypes.h stdbool.h cuda.h cuda_fp16.h cuda_bf16.h mma.h
         cooperative_groups.h cub/block/block_reduce.cuh"""
     build = compile_(
         "".join(f"#include <{it}>\n" for it in headers.split())
         + """
         static_assert(std::is_same_v<std::uint64_t, uint64_t> && INT32_MAX == INT_MAX);
+        static_assert(-INFINITY < -FLT_MAX && sizeof(CUtensorMap) == 128);
         __global__ void sum(const __half* x, __nv_bfloat16* y, std::int32_t* out) {
           __shared__ cub::BlockReduce<int, 64>::TempStorage scratch;
           *out = cub::BlockReduce<int, 64>(scratch).Sum(cooperative_groups::this_thread_block().thread_rank());
@@ -67,10 +69,19 @@ def test_ndebug_reaches_the_compilers_own_header(compile_):
 
 
 @pytest.mark.parametrize("options", [[], ["-w"]])
-@pytest.mark.parametrize("head", ["#define VALUE 2", "#undef VALUE\n#define VALUE 2"])
+@pytest.mark.parametrize(
+    "head",
+    [
+        "#define VALUE 2",
+        "#undef VALUE\n#define VALUE 2",
+        f"#undef VALUE\n#define VALUE 2\n{PROBE}#undef VALUE",
+    ],
+)
 def test_source_that_redefines_a_define_is_an_error(compile_, head, options):
     with pytest.raises(cukiln.CompileError, match="#ifndef VALUE") as caught:
-        compile_(f"{head}\n{PROBE}", defines={"VALUE": 1}, options=options)
+        compile_(
+            head if PROBE in head else f"{head}\n{PROBE}", defines={"VALUE": 1}, options=options
+        )
     assert caught.value.cause == "define-redefined"
 
 
@@ -105,6 +116,18 @@ def test_error_is_placed_in_the_right_one_of_two_headers_with_one_name(compile_,
             {"include_dirs": ["/no/such"]},
             "header-missing",
             r"/no/such \(which does not exist",
+        ),
+        (
+            "typedef long int64_t;\n#include <type_traits>\n#include <cuda/std/cstdint>",
+            {},
+            "compile-error",
+            "leave out the source's int64_t",
+        ),
+        (
+            "#include <cub/block/block_reduce.cuh>",
+            {"defines": {"T": 1}},
+            "compile-error",
+            "rename the define T",
         ),
         (WGMMA, {}, "needs-suffixed-target", "compile for sm_90a"),
         ('__global__ void k() { asm("nonsense;"); }', {}, "compile-error", "nonsense"),

@@ -25,6 +25,15 @@ namespace outer { KERNEL(by_macro) {} }
 template <class T, int N> __global__ void templated(typename Traits<T>::pointer out) {}
 template <class T> __global__ void instantiated(T value) {}
 template __global__ void instantiated<long>(long);
+template <class T> __device__ void wrapper(T*) {}
+extern "C" __global__ void wrapper(real* x) { wrapper<real>(x); }
+extern "C" __global__ void f(float* x) {}
+namespace { struct Local { int a; }; }
+__global__ void with_local(Local it, float* x) {}
+constexpr int folded = 3;
+__device__ alignas(16) float Gx[(1 + 1) * 2];
+__device__ int a = 1, n = 2;
+__managed__ double shared_with_host;
 #if 0
 __global__ void dead(int) {}
 #endif
@@ -48,6 +57,9 @@ def test_every_kernel_has_its_real_signature(build):
         "anonymous": "anonymous(bool on)",
         "overloaded(int*)": "overloaded(int* x)",
         "overloaded(float*)": "overloaded(float* x)",
+        "wrapper": "wrapper(float* x)",
+        "f": "f(float* x)",
+        "with_local": "with_local(Local it, float* x)",
         "by_macro": "by_macro(unsigned char)",
         "templated<real, 1 + 1>": "templated<float, 2>(float* out)",
         "instantiated<long>": "instantiated<long>(long value)",
@@ -72,6 +84,10 @@ def test_variables_have_their_types(build):
         "outer::inner::table": ("int16", (2, 3)),
         "first": ("float32", (2,)),
         "second": ("float32", (4, 2)),
+        "Gx": ("float32", (4,)),
+        "a": ("int32", ()),
+        "n": ("int32", ()),
+        "shared_with_host": ("float64", ()),
         "body": ("uint8", (16,)),
     }
 
@@ -90,13 +106,15 @@ def test_ordinary_source_takes_one_pass(cache, monkeypatch):
         __global__ void dead(int) {}
         #endif
         template <class T> __global__ void three(T) {}
+        constexpr int size = 4, other[2] = {1, 2};
+        __constant__ float table[size];
     """
     build = cukiln.compile(source, "sm_90", names=["three<int>"], defines={"T_": 1, "type": 2})
     assert [it.parameters[0].type for it in build.kernels.values()] == ["float", "int", "int"]
     assert len(passes) == 1
 
 
-def test_type_that_cannot_be_spelt_is_checked_by_size_and_costs_no_other_kernel_its_types():
+def test_type_that_cannot_be_spelt_is_checked_by_size_and_costs_no_other_kernel_its_types(standin):
     source = """
         namespace { struct Twin { int a, b; }; }
         struct Twin {};
@@ -106,4 +124,6 @@ def test_type_that_cannot_be_spelt_is_checked_by_size_and_costs_no_other_kernel_
         template __global__ void odd(float);
     """
     kernels = cukiln.compile(source, "sm_90").kernels.values()
-    assert sorted(it.parameters[0].type for it in kernels) == ["8 bytes", "float"]
+    assert sorted(it.parameters[0].type for it in kernels) == ["Twin", "float"]
+    with pytest.warns(cukiln.FallbackWarning, match="only sizes are checked"):
+        cukiln.jit(source)

@@ -68,6 +68,8 @@ def test_options_that_bear_on_the_key_are_understood_in_every_spelling(options):
         ({"options": ["--pch"]}, "precompiled header"),
         ({"options": ["-rdc=true"]}, "no loadable cubin"),
         ({"options": ["-Xptxas", "-v,--options-file=x"]}, "behind the cache's back"),
+        ({"options": ["-DA=1 -DB=2"]}, "several options"),
+        ({"options": ["-UN"], "defines": {"N": 1}}, "both defined and undefined"),
         ({"options": ["-I"]}, "needs a value"),
         ({"options": ["fast"]}, "starts with a dash"),
         ({"options": ["-DN=2"], "defines": {"N": 1}}, "defined twice"),

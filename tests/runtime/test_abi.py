@@ -11,6 +11,7 @@ from support.toolkits import wheel
 
 from cukiln.runtime import driver
 from cukiln.runtime.devices import Attribute
+from cukiln.runtime.jit import JitOption
 from cukiln.runtime.settings import FunctionAttribute
 
 LAYOUTS = """
@@ -43,6 +44,7 @@ def test_constants_and_layouts():
         [
             *(f"CU_DEVICE_ATTRIBUTE_{it.name} == {it.value}" for it in Attribute),
             *(f"CU_FUNC_ATTRIBUTE_{it.name} == {it.value}" for it in FunctionAttribute),
+            *(f"CU_JIT_{it.name} == {it.value}" for it in JitOption),
             *LAYOUTS.strip().splitlines(),
             f"sizeof(Driver) == {len(driver.LAUNCHER_FUNCTIONS)} * sizeof(void*)",
         ]
@@ -60,7 +62,7 @@ def test_each_function_has_the_headers_parameters():
             assert bool(re.search(rf"#define {name} +\S*\b{name}_v2\b", text)) == (
                 name != symbol
             ), name
-        listed = re.search(rf"CUresult CUDAAPI {name}\((.*?)\);", text, re.DOTALL)[1]
+        listed = re.search(rf"CUresult CUDAAPI\s{name}\((.*?)\);", text, re.DOTALL)[1]
         theirs = (
             []
             if listed == "void"

@@ -125,6 +125,14 @@ def test_which_dtypes_each_pointer_takes(module, standin, kernel, accepted, refu
             module[kernel][1, 1](Tensor(dtype))
 
 
+def test_lazily_negated_view_is_refused_even_after_a_plain_one(module):
+    plain, negated = Tensor(strides=(2,)), Tensor(strides=(2,))
+    plain.is_neg, negated.is_neg = (lambda: False), (lambda: True)
+    module["saxpy"][1, 1](1.0, cukiln.strided(plain), None, 8)
+    with pytest.raises(cukiln.ArgumentError, match="resolve_neg"):
+        module["saxpy"][1, 1](1.0, cukiln.strided(negated), None, 8)
+
+
 def test_records_are_checked_by_size_and_vectors_by_alignment(module):
     module["to_pair"][1, 1](cukiln.Buffer(2, np.dtype("f4,i8", align=True)))
     with pytest.raises(cukiln.ArgumentError, match=r"12-byte records given, Pair\* wanted"):
@@ -147,6 +155,8 @@ def test_array_interface_is_checked_too(module):
     launch(1.0, InterfaceArray(strides=(16, 4)), InterfaceArray(shape=(0,), data=(0, False)), 0)
     for changes, message in [
         ({"typestr": ">f4"}, "4-byte records given"),
+        ({"typestr": "nonsense"}, "cannot be read"),
+        ({"mask": object()}, "it has a mask"),
         ({"strides": (4, 8)}, "strided view"),
         ({"data": (1 << 40, False)}, "on GPU 1"),
         ({"data": (1 << 46, False)}, "host array"),

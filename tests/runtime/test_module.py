@@ -1,4 +1,3 @@
-import ctypes
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +59,7 @@ def test_variables_have_their_declared_types(module):
     weights, counter, pair = map(module.variable, ("weights", "counter", "pair"))
     weights.write([[1, 2, 3], [4, 5, 6.5]])
     counter.write(7)
-    pair.write((ctypes.c_int64 * 2)(1, 2))
+    pair.write(np.int64([1, 2]).tobytes())
     np.testing.assert_array_equal(
         weights.numpy(), np.float32([[1, 2, 3], [4, 5, 6.5]]), strict=True
     )
@@ -80,6 +79,7 @@ def test_variables_have_their_declared_types(module):
         ("counter", 2**31),
         ("counter", "7"),
         ("pair", bytes(12)),
+        ("pair", np.ones(2)),
     ],
 )
 def test_values_that_do_not_fit_a_variable_leave_it_alone(module, name, values):

@@ -1,3 +1,4 @@
+import gc
 import time
 import weakref
 from types import SimpleNamespace
@@ -98,6 +99,14 @@ def test_launch_keeps_its_stream_open(module, standin):
     assert standin.streams == before + 1
     del launch
     assert standin.streams == before
+
+
+def test_launch_held_by_its_own_stream_is_collected(module, standin):
+    before, stream = standin.streams, cukiln.Stream()
+    stream.launch = module["nothing"].configure(1, 1, stream=stream)
+    del stream
+    gc.collect()
+    assert standin.streams <= before
 
 
 def test_events_order_and_time_streams(standin):

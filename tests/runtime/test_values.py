@@ -98,6 +98,9 @@ def test_other_values_go_by_value(passed, kind, value, expected):
         ("int3", (1, 2, 2**31), "keep it from"),
         ("int3", np.ones(3, np.float32), "float32 given"),
         ("pair", np.zeros((), "f4,i8"), "12 bytes given, Pair wanted"),
+        ("int3", (ctypes.c_float * 3)(), "float32 given"),
+        ("pair", np.complex128(1), "complex128 given"),
+        ("pair", np.zeros((), np.dtype(">f4,>i8", align=True)), "big-endian"),
         ("pair", 5, "int given, Pair wanted"),
     ],
 )

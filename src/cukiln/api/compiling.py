@@ -111,6 +111,10 @@ def jit(
         if made_for.virtual:
             message = f"Loading {origin}. Install a newer toolkit for faster loads and code."
             warnings.warn(message, FallbackWarning, stacklevel=2)
+    for name, kernel in build.kernels.items():
+        if any(it.dtype == "unknown" for it in kernel.parameters):
+            message = f"The parameter types of {name} cannot be found out; only sizes are checked."
+            warnings.warn(message, FallbackWarning, stacklevel=2)
     log(f"loading {origin}")
     image = build.ptx.encode() if made_for.virtual else build.cubin
     return Module(

@@ -62,7 +62,10 @@ def split_function(symbol: str) -> tuple[str, str | None]:
     for bracket in re.finditer("[()]", text):
         index = index if depth else bracket.start()
         depth += 1 if bracket[0] == "(" else -1
-    return text[:index], text[index + 1 : -1]
+    name = text[:index]
+    if "::type " in name:  # a template's return type, spelt with enable_if
+        name = name.rpartition("::type ")[2]
+    return name, text[index + 1 : -1]
 
 
 def split_list(text: str) -> list[str]:

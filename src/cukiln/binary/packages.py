@@ -68,7 +68,7 @@ def zip_members(
             head = member.read(HEAD_BYTES)
             spend(len(head))
             if not is_wanted(head):
-                return None
+                return None if head else Region.of(b"")
             check_limit("bytes in one zip member", info.file_size, MAX_MEMBER_BYTES)
             spend(info.file_size)
             return Region.of(head) if len(head) < _KEPT_IN_MEMORY else _spool(head, member)

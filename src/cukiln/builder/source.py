@@ -133,13 +133,14 @@ class _Lookup:
         from cukiln.compiler.scanner import Scan
 
         request, store = self.request, self.store
-        scan = Scan(request, self.choice.target.number, self.system_dirs)
+        deadline = pool.Deadline(timeout, started)
+        scan = Scan(request, self.choice.target.number, self.system_dirs, deadline.check)
         scan.reaches_toolkit |= bool(scan.unsure)
         key = self._entry_key(scan.survey, scan.reaches_toolkit, fresh=True)
         log(f"miss for {request.name}: {key}")
         job = make_job(request, self.choice, scan, self.system_dirs)
         keep_sources_in = store.folder("sources", key) if request.keeps_paths else None
-        output = nvrtc.compile_job(job, pool.Deadline(timeout, started), keep_sources_in)
+        output = nvrtc.compile_job(job, deadline, keep_sources_in)
         entry = output.to_sections()
         if (
             reason := scan.volatile

@@ -83,6 +83,8 @@ def _cause(
             f"One of the names ({', '.join(job.request.names)}) is wrong: {first.message}",
             ["spell each as C++ would, with its namespace and template arguments"],
         )
+    if first and (fix := _clash_with_the_toolkit(job, first, log)):
+        return "compile-error", f"{first.file}:{first.line}: {first.message}", [fix]
     place = f"{first.file}:{first.line}: " if first and first.file else ""
     return (
         "compile-error",
@@ -91,15 +93,28 @@ def _cause(
     )
 
 
+def _clash_with_the_toolkit(job: Job, first: Diagnostic, log: str) -> str:
+    if own := re.match(r'invalid redeclaration of type name "(u?int\w+_t)"', first.message):
+        return (
+            f"leave out the source's {own[1]}: CUDA's headers declare it, with long long for long"
+        )
+    if first.file and first.file.startswith(job.system_dirs):
+        quoted = log.partition(first.message)[2].split("\n")[1:2]
+        for name, _ in job.request.defines:
+            if name in re.findall(r"\w+", "".join(quoted)):
+                return f"rename the define {name}: the toolkit's header uses that name too"
+    return ""
+
+
 def _missing_header(job: Job, header: str) -> tuple[str, list[str]]:
     searched = [
         folder if os.path.isdir(folder) else f"{folder} (which does not exist)"
         for folder in job.request.roots[1:]
     ]
-    evidence = (
-        f"{header} is not beside its includer, nor in {', '.join([*searched, 'the toolkit'])}."
-    )
+    evidence = f"{header} is not in {', '.join([*searched, 'the toolkit'])}."
     fix = ["add its folder with include_dirs= or -I", "do without it, if it is a host header"]
+    if os.path.isfile(os.path.join(job.request.roots[0], header)):
+        fix.insert(0, f'include it as "{header}" from the source itself: it lies beside that')
     if job.toolkit.missing_headers:
         evidence += f"\n{job.toolkit} lacks headers: {', '.join(job.toolkit.missing_headers)}."
         fix.append(install_line(max(12, job.toolkit.version.major)))

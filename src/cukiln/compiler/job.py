@@ -41,6 +41,7 @@ class Job:
     absolute_includes: tuple[str, ...]
     spellings: frozenset[str]
     unsure: str
+    undefined_then_defined: tuple[str, ...]  # of the request's defines
     declarations: Declarations
 
 
@@ -79,6 +80,7 @@ def make_job(request: Request, choice: Choice, scan: Scan, system_dirs: tuple[st
         ),
         spellings=frozenset(scan.spellings),
         unsure=scan.unsure,
+        undefined_then_defined=tuple(name for name, _ in request.defines if name in scan.replaced),
         declarations=guess_declarations(scan.code),
     )
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 LITERAL = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 
-# Literals and numbers are matched only so that a quote or slash inside one starts nothing.
+# Literals and digit separators are matched only so that a quote or slash inside one starts nothing.
 _COMMENT_OR_LITERAL = re.compile(
     r"(?P<comment>//[^\n]*|/\*.*?(?:\*/|\Z))"
     r'|(?P<raw>R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z))'
-    r"|(?<![\w.])[0-9]\w*(?:'\w+)+"
+    r"|'(?<=[0-9a-fA-F]')(?<!u8')"  # as in 1'000
     rf"|{LITERAL}",
     re.DOTALL,
 )
@@ -19,6 +19,8 @@ DIRECTIVE = re.compile(r"^[ \t\f\v]*(?:#|%:)[ \t]*(\w+)(.*)", re.MULTILINE)
 def code_of(source: bytes) -> str:
     """The source with continued lines joined, and without comments or the text of raw strings."""
     text = re.sub(r"\\[ \t]*\n", "", source.decode(errors="surrogateescape"))
+    if "/" not in text and 'R"' not in text:  # a large table, as a rule
+        return text
     return _COMMENT_OR_LITERAL.sub(
         lambda match: " " if match["comment"] else '""' if match["raw"] else match[0], text
     )

@@ -7,6 +7,7 @@ named `util.h` collide.
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 
@@ -23,10 +24,11 @@ def line_directive(shown_as: str) -> bytes:
 @contextlib.contextmanager
 def mirror(job: Job, keep_in: str | None) -> Iterator[str]:
     """The folder that stands for `/`: `keep_in`, or one that is removed afterwards."""
-    with contextlib.ExitStack() as stack:
+    root = None
+    try:
         try:
-            root = keep_in or stack.enter_context(tempfile.TemporaryDirectory(prefix="cukiln-"))
-            _fill(root, job)
+            # Not TemporaryDirectory, which a forked child would remove as it exits.
+            _fill(root := keep_in or tempfile.mkdtemp(prefix="cukiln-"), job)
         except OSError as error:
             raise CompileError(
                 "The sources cannot be copied for the compiler",
@@ -35,6 +37,9 @@ def mirror(job: Job, keep_in: str | None) -> Iterator[str]:
                 fix="free some space, or set TMPDIR to a folder that can be written",
             ) from error
         yield root
+    finally:
+        if root and not keep_in:
+            shutil.rmtree(root, ignore_errors=True)
 
 
 def _fill(root: str, job: Job) -> None:

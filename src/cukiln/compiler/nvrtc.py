@@ -47,6 +47,7 @@ class _Attempt:
     unsure: str  # why the user's folders are read instead of the mirror
     own_integers: frozenset[str] = frozenset()
     strict_macros: bool = True
+    default_device: bool = False
 
 
 def compile_job(job: Job, deadline: pool.Deadline, keep_sources_in: str | None = None) -> Output:
@@ -98,11 +99,16 @@ def _revise(job: Job, attempt: _Attempt, text: str) -> _Attempt | None:
         return replace(attempt, own_integers=attempt.own_integers | own)
     if attempt.strict_macros and failures.REDEFINED.search(text):
         return replace(attempt, strict_macros=False)  # of the source's own: a mere warning
+    in_toolkit = (it.message for it in errors if it.file and it.file.startswith(job.system_dirs))
+    if not attempt.default_device and any("-default-device" in it for it in in_toolkit):
+        log("a toolkit header such as cuda.h declares host functions; taking them for device ones")
+        return replace(attempt, default_device=True)
     if missing and missing[1] not in job.spellings and not attempt.unsure:
         return replace(attempt, unsure=f"no scan could foresee that it includes {missing[1]}")
     if attempt.questions and any(it.file in (_OURS, "__nv_name_map") for it in errors):
         log("a name guessed from the text does not compile")
-        return replace(attempt, questions=attempt.questions.without_those_in(text))
+        fewer = attempt.questions.without_those_in(text)
+        return replace(attempt, questions=Questions() if fewer == attempt.questions else fewer)
     unsupported = "not supported on .target" in text or failures.NEEDS_SUFFIX.search(text)
     if unsupported and job.may_specialize and not attempt.target.suffix:
         log(f"{attempt.target} lacks an instruction of the source's; trying {attempt.target}a")
@@ -134,7 +140,7 @@ class _Compiler:
         }
         names = [*job.request.names, *attempt.questions.expressions().values()]
         options = self._options(attempt, root, syntax_only)
-        arguments = self._text(attempt), root + self.path, stubs, options, names
+        arguments = self._text(attempt, syntax_only), root + self.path, stubs, options, names
         reply: dict[str, Any] = pool.call(
             pool.nvrtc_of(job.toolkit), self.deadline, "compile", *arguments
         )
@@ -142,21 +148,20 @@ class _Compiler:
         return reply
 
     def ask_about_the_rest(self, attempt: _Attempt, cubin: Cubin, answers: Answers) -> None:
-        """Run a syntax-only pass for the kernels that are still untyped."""
-        declarations = self.job.declarations
-        untyped = [it for it in cubin.kernels if it.parameters and answers.parameters(it) is None]
-        batches = [untyped] if untyped else []
+        """Run a syntax-only pass for whatever is still untyped."""
+        batches = [answers.still_open(cubin)]
         while batches:
-            batch = batches.pop()
-            log(f"asking for the signatures of {', '.join(it.name for it in batch)}")
-            questions = reflection.follow_up(batch, declarations)
+            if not (questions := batches.pop()):
+                continue
+            log(f"asking in a second pass about {', '.join(questions.guesses + questions.types)}")
             reply = self.run(replace(attempt, questions=questions), syntax_only=True)
             if "failure" not in reply:
                 answers.add(questions, reply["symbols"])
-            elif len(batch) > 1:  # one type that C++ cannot spell must not cost the others theirs
-                batches += batch[::2], batch[1::2]
+            else:  # one question that C++ cannot put must not cost the others their answers
+                fewer = questions.without_those_in(reply["log"])
+                batches += questions.halves() if fewer == questions else [fewer]
 
-    def _text(self, attempt: _Attempt) -> bytes:
+    def _text(self, attempt: _Attempt, syntax_only: bool) -> bytes:
         request = self.job.request
         defines = [f"#define {name} {value}\n" for name, value in request.defines]
         integers = [
@@ -166,8 +171,12 @@ class _Compiler:
         ]
         integers += ["#define __CUKILN_OWN_INTEGERS\n"] if attempt.own_integers else []
         prelude = [*defines, *integers, *(f'#include "{it}"\n' for it in request.pre_includes)]
-        # Stating each define again exposes a source that undefined it first.
-        epilogue = [*defines, attempt.questions.epilogue()]
+        # Stating each define again exposes a source that undefined it first, even one that goes
+        # on to undefine its own value.
+        cleared = [
+            f"#ifndef {it}\n#define {it} @\n#endif\n" for it in self.job.undefined_then_defined
+        ]
+        epilogue = [*cleared, *defines, attempt.questions.epilogue(is_discarded=syntax_only)]
         return b"".join(
             [
                 line_directive(_OURS) + os.fsencode("".join(prelude)),
@@ -185,6 +194,7 @@ class _Compiler:
             "--device-debug": request.debug,
             "--generate-line-info": request.lineinfo and not request.debug,
             "--diag-error=47": attempt.strict_macros and bool(request.defines),
+            "--device-as-default-execution-space": attempt.default_device,
             "--no-cache": version >= (12, 9),  # or NVRTC starts the driver, and can lose its log
             "--fdevice-syntax-only": syntax_only and version >= (12, 4),
         }

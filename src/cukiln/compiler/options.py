@@ -1,5 +1,6 @@
 """Sorts a user's compiler options into those that cukiln must understand and those it passes on."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -100,6 +101,8 @@ def _pairs(words: Iterator[str]) -> Iterator[tuple[str, str]]:
         name = _WITH_VALUE.get(name, name)
         if not value and name in _WITH_VALUE.values() and not (value := next(words, "")):
             raise _bad(word, "It needs a value.", "add one after it")
+        if name != "--ptxas-options" and re.search(r"\s(-[DIU]\S|--[a-z]+[-_=])", value):
+            raise _bad(word, "It holds several options.", "make each an item of its own")
         yield name, value
 
 

@@ -81,13 +81,15 @@ class _Worker:
         try:
             self.stderr = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
             # It stays in our process group, so a terminal's Ctrl-C reaches it even when the
-            # compile runs on a thread that no KeyboardInterrupt can.
+            # compile runs on a thread that no KeyboardInterrupt can; unless the program has
+            # its own idea of what Ctrl-C means.
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-S", _SCRIPT, tool.interface, *tool.libraries],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self.stderr,
                 cwd="/",
+                process_group=None if _ctrl_c_interrupts() else 0,
             )
         except OSError as error:
             raise ToolkitError(
@@ -117,7 +119,7 @@ class _Worker:
         status = self.process.wait()
         self.stderr.seek(0)
         output = self.stderr.read()[-4000:].decode(errors="replace")
-        if status == -signal.SIGINT:
+        if status == -signal.SIGINT and _ctrl_c_interrupts():
             return KeyboardInterrupt()
         if status > 0 and any(
             it in output for it in self.tool.libraries
@@ -155,6 +157,10 @@ _all: set[_Worker] = set()
 _idle: list[_Worker] = []
 _disowned: list[_Worker] = []
 _lock = threading.Lock()
+
+
+def _ctrl_c_interrupts() -> bool:
+    return signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def _identity(tool: Tool) -> tuple[object, ...]:

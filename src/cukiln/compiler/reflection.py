@@ -7,7 +7,7 @@ The template is only declared, and leaves no trace in the code.
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from cukiln.binary import cxx
@@ -45,6 +45,7 @@ template <class @T> struct @describe { typedef @variable<typename @facts<@T, @T,
 template <class... @T> struct @describe<void(@T...)> {
   typedef @kernel<typename @parameter<@T>::@is...> @is;
 };
+template <class @T> struct @describe<@T&> : @describe<@T> {};
 template <class> __global__ void @answer();
 """.replace("@", "__cukiln_")
 _ABSENT = "__cukiln_absent"
@@ -62,15 +63,23 @@ class Questions:
 
     def expressions(self) -> dict[str, str]:
         """The name expression for each type asked about."""
-        types = (*(f"decltype(::{name})" for name in self.guesses), *self.types)
+        types = (*(_type_of(f"::{name}") for name in self.guesses), *self.types)
         return {it: f"&__cukiln_answer<__cukiln_describe<{it} >::__cukiln_is>" for it in types}
 
     def without_those_in(self, log: str) -> "Questions":
-        """Fewer questions: without the guesses that the log quotes, or else none at all."""
-        kept = tuple(name for name in self.guesses if f"decltype(::{name})" not in log)
-        return replace(self, guesses=kept) if kept != self.guesses else Questions()
+        """Without the questions that the log quotes."""
+        return Questions(
+            tuple(name for name in self.guesses if _type_of(f"::{name}") not in log),
+            tuple(it for it in self.types if f"<{it} >" not in log),
+        )
 
-    def epilogue(self) -> str:
+    def halves(self) -> list["Questions"]:
+        if self.guesses and self.types:
+            return [Questions(self.guesses), Questions((), self.types)]
+        halves = [Questions(self.guesses[start::2], self.types[start::2]) for start in (0, 1)]
+        return halves if all(halves) else []
+
+    def epilogue(self, *, is_discarded: bool) -> str:
         """Code to follow the source.
 
         Qualified look-up follows a using-directive only for a name that the namespace lacks, so
@@ -81,6 +90,8 @@ class Questions:
             scope, _, name = guess.rpartition("::")
             scopes.setdefault(scope, []).append(name)
         lines = [_TEMPLATES] if self else []
+        if is_discarded:  # a type from an unnamed namespace needs this, but it would add kernels
+            lines.append("template <class> __global__ void __cukiln_answer() {}")
         for scope, names in scopes.items():
             parts = scope.split("::") if scope else []
             lines.append(
@@ -100,18 +111,6 @@ def first_questions(declarations: Declarations, names: Sequence[str]) -> Questio
     return Questions(tuple(guesses), tuple(map(_type_of, names)))
 
 
-def follow_up(kernels: Iterable[KernelInfo], declarations: Declarations) -> Questions:
-    """What to ask, in a second pass, about kernels that the text did not give away."""
-    guesses, types = [], []
-    for kernel in kernels:
-        name, parameters = cxx.split_function(kernel.symbol)
-        if parameters is None:
-            guesses += [namespace + name for namespace in declarations.namespaces]
-        else:
-            types.append(f"void({parameters})")
-    return Questions(tuple(guesses), tuple(dict.fromkeys(types)))
-
-
 class Answers:
     """Collects the compiler's answers, and applies them to what the cubin says."""
 
@@ -128,17 +127,39 @@ class Answers:
                 facts = tuple(map(_parameter, cxx.template_arguments(answer)))
                 self._answers[asked] = answer.startswith("__cukiln_kernel"), facts
 
-    def parameters(self, kernel: KernelInfo) -> tuple[Parameter, ...] | None:
+    def still_open(self, cubin: Cubin) -> Questions:
+        """What to ask, in a second pass, about whatever the text did not give away."""
+        untyped = [it for it in cubin.kernels if it.parameters and not self._parameters(it)]
+        unmangled = [it.name for it in untyped if it.name == it.symbol]
+        variables = [it for it in self._declared_variables(cubin) if not self._fact(it)]
+        unmangled += [it.name for it in variables if it.name == it.symbol]
+        guesses = [scope + name for name in unmangled for scope in self._declarations.namespaces]
+        guesses += [it.name for it in variables if it.name != it.symbol]
+        types = [it for kernel in untyped for it in self._function_types(kernel)]
+        return Questions(tuple(guesses), tuple(dict.fromkeys(types)))
+
+    def _function_types(self, kernel: KernelInfo) -> list[str]:
+        name, mangled = cxx.split_function(kernel.symbol)
+        if mangled is not None:
+            return [f"void({mangled})"]
+        # The name may be overloaded, and then only a cast picks the kernel out.
+        lists = self._declarations.parameter_lists(name, len(kernel.parameters))
+        return [f"decltype(*static_cast<void (*)({', '.join(it)})>(::{name}))" for it in lists]
+
+    def _parameters(self, kernel: KernelInfo) -> tuple[Parameter, ...] | None:
         sizes = [it.size for it in kernel.parameters]
-        for is_kernel, facts in self._about(kernel.symbol, *cxx.split_function(kernel.symbol)):
+        for is_kernel, facts in self._about(kernel, self._function_types(kernel)):
             if is_kernel and [it.size for it in facts] == sizes:
                 names = self._declarations.names_of_parameters(kernel.name, len(facts))
                 return tuple(replace(it, name=n) for it, n in zip(facts, names, strict=True))
         return None
 
+    def _fact(self, variable: VariableInfo) -> Parameter | None:
+        return next((facts[0] for is_kernel, facts in self._about(variable) if not is_kernel), None)
+
     def kernels(self, cubin: Cubin) -> dict[str, KernelInfo]:
         typed = [
-            replace(it, parameters=known) if (known := self.parameters(it)) else with_types(it)
+            replace(it, parameters=known) if (known := self._parameters(it)) else with_types(it)
             for it in cubin.kernels
         ]
         return {
@@ -148,35 +169,41 @@ class Answers:
         }
 
     def variables(self, cubin: Cubin) -> dict[str, VariableInfo]:
-        variables = {}
-        for variable in cubin.variables:
-            answers = self._about(variable.symbol, variable.name, None)
-            facts = next((facts for is_kernel, facts in answers if not is_kernel), None)
-            names = self._spellings(variable.symbol)
-            scope = re.fullmatch(r"((?:\w+::)*)[A-Za-z]\w*", variable.name)
-            # The rest are the compiler's and the toolkit's: string literals, local statics.
-            if names or facts or (scope and scope[1] in self._declarations.namespaces):
-                typed = _typed(variable, facts[0]) if facts else variable
-                variables.update(dict.fromkeys(names or [variable.name], typed))
-        return dict(sorted(variables.items()))
+        return {
+            name: _typed(it, fact) if (fact := self._fact(it)) else it
+            for it in sorted(self._declared_variables(cubin), key=lambda it: it.name)
+            for name in self._spellings(it.symbol) or [it.name]
+        }
+
+    def _declared_variables(self, cubin: Cubin) -> list[VariableInfo]:
+        """Without the compiler's and the toolkit's own: literals, local statics, constants."""
+        known = self._declarations
+
+        def is_the_users(name: str) -> bool:
+            parts = re.fullmatch(r"((?:\w+::)*)([A-Za-z]\w*)", name)
+            return bool(parts and parts[1] in known.namespaces and parts[2] not in known.constants)
+
+        return [
+            it
+            for it in cubin.variables
+            if it.name in known.names or self._spellings(it.symbol) or is_the_users(it.name)
+        ]
 
     def _spellings(self, symbol: str) -> list[str]:
         return [name.lstrip("& ") for name, it in self._symbols.items() if it == symbol]
 
     def _about(
-        self, symbol: str, name: str, parameters: str | None
+        self, it: KernelInfo | VariableInfo, types: Sequence[str] = ()
     ) -> list[tuple[bool, tuple[Parameter, ...]]]:
-        scopes = self._declarations.namespaces if name == symbol else ("",)
-        asked = [
-            *map(_type_of, self._spellings(symbol)),
-            f"void({parameters})",
-            *(f"decltype(::{scope}{name})" for scope in scopes),
-        ]
-        return [self._answers[it] for it in asked if it in self._answers]
+        scopes = self._declarations.namespaces if it.name == it.symbol else ("",)
+        spellings = *self._spellings(it.symbol), *(f"::{scope}{it.name}" for scope in scopes)
+        asked = [*types, *map(_type_of, spellings)]
+        return [self._answers[text] for text in asked if text in self._answers]
 
 
 def _type_of(name: str) -> str:
-    return f"decltype({name.lstrip('& ')})"
+    # The inner brackets are for `__managed__` variables, which plain decltype refuses.
+    return f"decltype(({name.lstrip('& ')}))"
 
 
 def _parameter(fact: str) -> Parameter:

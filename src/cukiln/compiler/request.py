@@ -65,11 +65,17 @@ def make_request(
     flags = sort_options(strings_of("options", options))
     folders = [*strings_of("include_dirs", include_dirs), *flags.include_dirs]
     folder, name = os.path.split(path)
+    macros = _defines({} if defines is None else defines, flags.defines)
+    for macro, _ in macros:
+        if f"--undefine-macro={macro}" in flags.rest:
+            raise InputError(
+                f"{macro} is both defined and undefined", cause="invalid-option", fix="keep one"
+            )
     return Request(
         source=text,
         name=name,
         roots=(folder, *map(_absolute, folders)),
-        defines=_defines({} if defines is None else defines, flags.defines),
+        defines=macros,
         pre_includes=tuple(flags.pre_includes),
         options=tuple(flags.rest),
         names=tuple(dict.fromkeys(map(str.strip, strings_of("names", names)))),
@@ -80,7 +86,15 @@ def make_request(
 
 def _absolute(path: str) -> str:
     # Not abspath: folding "link/.." by its spelling can lead to another folder.
-    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    try:
+        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    except FileNotFoundError:
+        raise InputError(
+            "The working directory has been deleted",
+            cause="source-missing",
+            evidence="Relative paths, and the includes of a str, start from it.",
+            fix="change to one that exists",
+        ) from None
 
 
 def _read_source(source: StrPath) -> tuple[bytes, str]:

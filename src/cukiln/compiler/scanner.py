@@ -8,7 +8,7 @@ never stale code.
 import os
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cukiln.compiler import files
 from cukiln.compiler.files import Place, Survey
@@ -17,7 +17,7 @@ from cukiln.compiler.macros import Macros, TooComplexError
 from cukiln.compiler.request import Request
 
 _HEADER = r'("[^"\n]+"|<[^>\n]+>)'
-_ASKS = r"__has_include(?:_next)?"
+_ASKS = r"(?i:\w*has_include\w*)"  # also a toolkit's wrapper, whose definition we never see
 _TOOLKIT_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"\n]+)', re.MULTILINE)
 _CLOCK = re.compile(r"\b__(?:DATE|TIME|TIMESTAMP)__\b")
 
@@ -30,7 +30,16 @@ class Scan:
     `unsure` is why headers may be missing from the survey, and `volatile` why no two builds agree.
     """
 
-    def __init__(self, request: Request, sm: int, toolkit_dirs: Sequence[str]) -> None:
+    def __init__(
+        self,
+        request: Request,
+        sm: int,
+        toolkit_dirs: Sequence[str],
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`pause` is called between files, and may raise to stop the scan."""
+        self._pause = pause
+        self.replaced: set[str] = set()  # macros that a file undefines and then defines
         self.survey = Survey(request.roots)
         self.code: list[str] = []
         self.reaches_toolkit = False
@@ -59,16 +68,20 @@ class Scan:
     def _read(self, folder: Place, text: bytes) -> None:
         self.code.append(code := code_of(text))
         self._note_clock(code)
+        undefined: set[str] = set()
         for name, operand in directives(code):
             if name == "define":
                 self._macros.define(operand)
+                self.replaced |= undefined & set(operand.split(maxsplit=1)[:1])
+            elif name == "undef":
+                undefined.add(operand)
             elif name in ("include", "include_next") and (plain := re.match(_HEADER, operand)):
                 self._wanted.append((folder, plain[0], name != "include"))
             elif name in ("include", "include_next", "if", "elif"):
                 self._computed.append((folder, name, operand))
 
     def _note_clock(self, code: str) -> None:
-        if clock := _CLOCK.search(code):
+        if ("__DATE__" in code or "__TIME" in code) and (clock := _CLOCK.search(code)):
             self.volatile = f"it uses {clock[0]}"
 
     def _expand_computed(self) -> None:
@@ -83,6 +96,8 @@ class Scan:
                 self.unsure = f"`#{name} {operand}` has too many possible meanings"
                 continue
             pattern = f"^{_HEADER}" if is_include else rf"{_ASKS}\s*\(\s*{_HEADER}"
+            if is_include and all(re.match(r"\w+\s*\(", it) for it in expansions):
+                self.unsure = f"`#{name} {operand}` depends on a macro of the toolkit's"
             is_next = name == "include_next" or "__has_include_next" in words
             for header in re.findall(pattern, "\n".join(expansions), re.MULTILINE):
                 if re.search(r"__CUDA(CC|_ARCH)\w+__|__FILE__|__LINE__|__cplusplus", header):
@@ -91,6 +106,7 @@ class Scan:
 
     def _drain(self) -> None:
         while self._wanted:
+            self._pause()
             self._resolve(*self._wanted.popleft())
 
     def _resolve(self, folder: Place | None, header: str, is_next: bool) -> None:

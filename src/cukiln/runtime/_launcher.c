@@ -178,6 +178,13 @@ static Outcome leave_to_python(void) {
     return UNUSUAL;
 }
 
+static bool denies(PyObject *array, const char *question) {
+    PyObject *answer = PyObject_CallMethod(array, question, NULL);
+    if (!answer) PyErr_Clear();
+    Py_XDECREF(answer);
+    return answer == Py_False;
+}
+
 static Outcome pack_pointer(Kernel *kernel, Parameter *parameter, PyObject *value,
                             uint64_t *address, Affinity *affinity) {
     bool any_layout = Py_IS_TYPE(value, RelaxedType), any_dtype = false;
@@ -200,8 +207,9 @@ static Outcome pack_pointer(Kernel *kernel, Parameter *parameter, PyObject *valu
     DLExchangeTable *table = parameter->table;
     if (framework) {
         if (read_array(framework, table, value, &view) != 0) return leave_to_python();
-        // A table does not tell that a tensor is conjugated lazily.
-        if (table && (view.dtype & 0xFF) == DL_COMPLEX) return UNUSUAL;
+        // A table does not tell that a tensor, or its imaginary part, is conjugated lazily.
+        if (table && (view.dtype & 0xFF) == DL_COMPLEX && !denies(value, "is_conj")) return UNUSUAL;
+        if (table && !view.contiguous && !denies(value, "is_neg")) return UNUSUAL;
     } else if (PyObject_TypeCheck(value, MemoryType)) {
         Memory *memory = (Memory *)value;
         view = (View){memory->address, DL_CUDA, memory->device, memory->dtype, .contiguous = true};
@@ -437,7 +445,15 @@ static void add_attribute(Launch *self, int id, unsigned x, unsigned y, unsigned
     self->attributes[self->config.attribute_count++] = (LaunchAttribute){id, {x, y, z}};
 }
 
+static int Launch_traverse(Launch *self, visitproc visit, void *arg) {
+    Py_VISIT(self->kernel);
+    Py_VISIT(self->settings);
+    Py_VISIT(Py_TYPE(self));
+    return 0;
+}
+
 static void Launch_dealloc(Launch *self) {
+    PyObject_GC_UnTrack(self);
     Py_DECREF(self->kernel);
     Py_DECREF(self->settings);
     free_object((PyObject *)self);
@@ -628,13 +644,15 @@ static PyType_Spec kernel_spec = {
 
 static PyType_Spec launch_spec = {
     "cukiln.Launch", sizeof(Launch), 0,
-    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_HAVE_VECTORCALL,
+    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_HAVE_VECTORCALL |
+        Py_TPFLAGS_HAVE_GC,
     (PyType_Slot[]){
         {Py_tp_doc, "A kernel with its grid, block and settings. Call it with the arguments."},
         {Py_tp_call, PyVectorcall_Call},
         {Py_tp_members, (PyMemberDef[]){
             {"__vectorcalloffset__", T_PYSSIZET, offsetof(Launch, call), READONLY, NULL},
             {0}}},
+        {Py_tp_traverse, Launch_traverse},
         {Py_tp_dealloc, Launch_dealloc},
         {Py_tp_methods, (PyMethodDef[]){
             {"_submit", (PyCFunction)Launch_submit, METH_VARARGS, NULL},

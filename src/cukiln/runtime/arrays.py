@@ -70,7 +70,21 @@ def view_by_dlpack(array: Any, stream: int) -> tuple[View, object]:
     return view._replace(read_only=view.read_only or is_jax), capsule
 
 
-def view_by_interface(interface: dict[str, Any], driver: Driver) -> View:
+def view_by_interface(array: Any, driver: Driver) -> tuple[View, int | None]:
+    """The view, and the stream that the array's data is made on, if it names one."""
+    try:
+        if interface := getattr(array, "__cuda_array_interface__", None):
+            if interface.get("mask") is not None:
+                raise ValueError("it has a mask")
+            return _interface_view(interface, driver), interface.get("stream")
+    except Exception as error:
+        raise _unreadable(array, error) from None
+    if isinstance(array, int):
+        raise MismatchError("int", "wrap an address in cukiln.pointer(), and check the order")
+    raise MismatchError(type(array).__name__, "pass a GPU array, a cukiln.Buffer or None")
+
+
+def _interface_view(interface: dict[str, Any], driver: Driver) -> View:
     import numpy
 
     dtype, shape = numpy.dtype(interface["typestr"]), interface["shape"]
@@ -94,12 +108,6 @@ def _unreadable(array: object, error: Exception) -> MismatchError:
     return MismatchError(
         f"a {type(array).__name__} that cannot be read ({reason})", "pass a dense array on one GPU"
     )
-
-
-def not_an_array(value: object) -> MismatchError:
-    if isinstance(value, int):
-        return MismatchError("int", "wrap an address in cukiln.pointer(), and check the order")
-    return MismatchError(type(value).__name__, "pass a GPU array, a cukiln.Buffer or None")
 
 
 def check(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cukiln.errors import ArgumentError, InputError
 from cukiln.runtime import _launcher, devices, dtypes
 from cukiln.runtime.devices import Device, Resource, whole_number
+from cukiln.runtime.values import numbers_in
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -36,7 +37,15 @@ class Buffer(_launcher.Memory):
     def from_numpy(cls, values: "ArrayLike", device: int | Device | None = None) -> "Buffer":
         import numpy
 
-        array = numpy.asarray(values)
+        try:
+            array = numpy.asarray(values)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                "The values are no array on the host",
+                cause="invalid-option",
+                evidence=str(error),
+                fix="pass a NumPy array",
+            ) from None
         buffer = cls(array.shape, array.dtype, device)
         buffer.write(array)
         return buffer
@@ -99,7 +108,7 @@ class Buffer(_launcher.Memory):
         """Replace the contents.
 
         Python numbers are converted. An array must have the buffer's dtype and number of items;
-        a buffer of bytes takes any object of its size that has the buffer protocol.
+        a buffer of bytes also takes bytes, a ctypes.Structure or NumPy records of its size.
         """
         array = self._host_copy(values)
         with self.device._context as driver:
@@ -113,7 +122,7 @@ class Buffer(_launcher.Memory):
         try:
             if isinstance(values, (int, float, complex, list, tuple)):
                 array = _converted(values, self.dtype)
-            elif self.dtype == numpy.uint8:
+            elif self.dtype == numpy.uint8 and not numbers_in(values):
                 array = numpy.frombuffer(bytes(memoryview(values)), numpy.uint8)
             else:
                 array = numpy.asarray(values)

@@ -98,13 +98,12 @@ class Call:
             view, capsule = arrays.view_by_dlpack(array, self.stream)
             self._exports.append((array, capsule))
             return view
-        if not (interface := getattr(array, "__cuda_array_interface__", None)):
-            raise arrays.not_an_array(array)
-        if interface.get("stream") is None:
+        view, home = arrays.view_by_interface(array, self._device._context.driver)
+        if home is None:
             self._exports.append(array)
         else:
-            self._homes.setdefault(stream_handle(interface["stream"]), []).append(array)
-        return arrays.view_by_interface(interface, self._device._context.driver)
+            self._homes.setdefault(stream_handle(home), []).append(array)
+        return view
 
     def submit(self, launch: Launch, *, ordered: bool) -> None:
         others = {it: held for it, held in self._homes.items() if ordered and it != self.stream}

@@ -126,7 +126,7 @@ def find_by_name(what: str, name: str, known: Mapping[str, _Info]) -> _Info:
 
     listed = [key for key, it in known.items() if not matches or it in matches]
     fix = [f"use {it!r}" for it in difflib.get_close_matches(str(name), listed, n=1)]
-    if not matches:
+    if not matches and what == "kernel":
         example = name if "<" in str(name) else f"{name}<float>"
         fix.append(f"if it is a template, compile with names={[example]}")
     raise NotFoundError(

@@ -14,7 +14,7 @@ _NON_BLOCKING = 1
 
 def stream_handle(stream: Any) -> int:
     """The handle of a stream of cukiln's, PyTorch's, CuPy's or cuda.core's; or a handle itself."""
-    if hasattr(stream, "__cuda_stream__"):
+    if hasattr(stream, "__cuda_stream__") and not isinstance(stream, type):
         protocol = stream.__cuda_stream__
         handle = (protocol() if callable(protocol) else protocol)[1]
     elif hasattr(stream, "cuda_stream"):
@@ -53,6 +53,12 @@ class Stream:
 
     def wait(self, event: "Event") -> None:
         """Make later work on this stream wait for the event. The host does not wait."""
+        if not isinstance(event, Event):
+            raise InputError(
+                f"A stream waits for an Event, not a {type(event).__name__}",
+                cause="invalid-option",
+                fix="pass cukiln.Event().record(other_stream)",
+            )
         with self.device._context as driver:
             driver.call("cuStreamWaitEvent", self._stream.handle, event._recorded(), 0)
 

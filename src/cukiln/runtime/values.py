@@ -68,7 +68,7 @@ def pack(parameter: Parameter, value: Any) -> bytes:
         if len(value) != lanes:
             raise MismatchError(f"{len(value)} numbers", f"pass {lanes} of them")
         return b"".join(_number(dtype, it) for it in value)
-    if (given := _numbers_in(value)) and given != dtype:
+    if (given := numbers_in(value)) and given != dtype:
         raise MismatchError(given, f"convert it to {dtype}")
     return _raw(parameter, value)
 
@@ -76,7 +76,7 @@ def pack(parameter: Parameter, value: Any) -> bytes:
 def _by_size(parameter: Parameter, value: Any) -> bytes:
     """Where the code tells no type, a Python number takes its size. All else must have it."""
     bits = 8 * parameter.size
-    if parameter.dtype == "integer" and (isinstance(value, float) or "float" in _numbers_in(value)):
+    if parameter.dtype == "integer" and (isinstance(value, float) or "float" in numbers_in(value)):
         raise MismatchError(f"the float {value}", "pass an int, and check the order")
     if isinstance(value, int) and f"int{bits}" in DTYPE_SIZES:
         return _integer(f"{'' if value < 0 else 'u'}int{bits}", value)
@@ -85,7 +85,7 @@ def _by_size(parameter: Parameter, value: Any) -> bytes:
     return _raw(parameter, value)
 
 
-def _numbers_in(value: Any) -> str:
+def numbers_in(value: Any) -> str:
     """The NumPy name of a host value's numbers; nothing for bytes, records and all else."""
     if type(value) in (int, float) or isinstance(value, (bytes, bytearray, ctypes.Structure)):
         return ""

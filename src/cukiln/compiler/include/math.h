@@ -1,10 +1,25 @@
-// NVRTC has the functions built in, but not the constants.
+// NVRTC has the functions built in, but not the constants. CCCL goes first, as it defines some.
+#if __has_include(<cuda/std/cmath>)
+#include <cuda/std/cmath>
+#endif
 #ifndef INFINITY
-#define INFINITY __int_as_float(0x7f800000)
+#define INFINITY __builtin_bit_cast(float, 0x7f800000)
 #endif
 #ifndef NAN
-#define NAN __int_as_float(0x7fffffff)
+#define NAN __builtin_bit_cast(float, 0x7fc00000)
 #endif
 #ifndef M_PI
-#define M_PI 3.14159265358979323846
+#define M_E 2.718281828459045
+#define M_LOG2E 1.4426950408889634
+#define M_LOG10E 0.4342944819032518
+#define M_LN2 0.6931471805599453
+#define M_LN10 2.302585092994046
+#define M_PI 3.141592653589793
+#define M_PI_2 1.5707963267948966
+#define M_PI_4 0.7853981633974483
+#define M_1_PI 0.3183098861837907
+#define M_2_PI 0.6366197723675814
+#define M_2_SQRTPI 1.1283791670955126
+#define M_SQRT2 1.4142135623730951
+#define M_SQRT1_2 0.7071067811865476
 #endif

@@ -46,6 +46,7 @@ def outcome(result):
         pytest.param(MAYBE.format("__has_include(<new/v.h>)"), {}, "second/new/v.h", id="probed-in-new-folder"),
         pytest.param(MAYBE.format('__has_include("ROOT/v.h")'), {}, "v.h", id="probed-absolute"),
         pytest.param('#define HAS(x) __has_include(x)\n#define H "v.h"\n' + MAYBE.format("HAS(H)"), {}, "src/v.h", id="probed-by-macro"),
+        pytest.param("#include <cuda/std/version>\n" + MAYBE.format('_CCCL_HAS_INCLUDE("v.h")'), {}, "first/v.h", id="probed-by-the-toolkits-macro"),
         pytest.param('#include "v.h"', {"second/v.h": ONE}, "first/v.h", id="shadowed"),
         pytest.param('#include "v.h"', {"second/v.h": ONE}, "src/v.h", id="shadowed-beside"),
         pytest.param("#include <vector_types.h>\n#ifndef VALUE\n" + ONE + "#endif", {}, "first/vector_types.h", id="toolkit-shadowed"),
@@ -171,11 +172,12 @@ def test_edit_during_a_compile_never_stores_code_under_the_wrong_key(project, mo
         ('__device__ char built[] = __TIME__;\n#include "v12.h"', "it uses __TIME__"),
         (STRINGIFY + "#define J_(a, b) a##b\n#define J(a, b) J_(a, b)\n#include STR(J(v, __CUDACC_VER_MAJOR__).h)", "compiler's own macros"),
         ("#include <h.h>\n#include FROM_TOOLKIT", "no scan could foresee"),
+        ("#include <h.h>\n#include QUOTED(v12.h)", "a macro of the toolkit's"),
     ],
 )  # fmt: skip
 def test_what_cannot_be_keyed_compiles_but_is_not_cached(tmp_path, cache, head, reason):
     toolkit = linked_toolkit(tmp_path / "cuda", wheel(12))
-    touch(toolkit / "include/h.h", '#define FROM_TOOLKIT "v12.h"')
+    touch(toolkit / "include/h.h", '#define FROM_TOOLKIT "v12.h"\n#define QUOTED(x) #x')
     tree(tmp_path, {"src/k.cu": f"{head}\n{PROBE}", "src/v12.h": ONE})
     for _ in range(2):
         with pytest.warns(cukiln.FallbackWarning, match=reason):
@@ -232,7 +234,7 @@ def test_hit_starts_no_worker_and_loads_no_compiler(cache):
         import sys, cukiln
         sys.addaudithook(lambda event, _: event == "subprocess.Popen" and print("worker"))
         print(cukiln.compile({source!r}, "sm_90").cached)
-        print("nvrtc" in open("/proc/self/maps").read(), "elftools" in sys.modules)
+        print("nvrtc" in open("/proc/self/maps").read(), "cukiln.compiler.pool" in sys.modules)
     """
     assert python(code).stdout.split() == ["worker", "False", "False", "True"]
     assert python(code).stdout.split() == ["True", "False", "False"]
