@@ -12,7 +12,7 @@ from support.toolkits import linked_toolkit, wheel
 import cukiln
 
 EMPTY = "__global__ void k() {}"
-DEMO = Path(__file__).parents[1] / "examples/demo.py"
+DEMO = Path(__file__).parents[2] / "examples/demo.py"
 
 
 def forms_loaded(standin):

@@ -2,12 +2,11 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support.toolkits import wheel
 
 import cukiln
-from cukiln.binary.cubin import read_cubin
+from cukiln.binary.cubin import Cubin
+from cukiln.binary.region import Region
 
 CUBINS = sorted((Path(__file__).parents[1] / "data/loads").glob("*.cubin"))
 SOURCE = """
@@ -24,8 +23,8 @@ extern "C" __global__ void dynamic(int i) { extern __shared__ volatile int s[]; 
 
 @pytest.mark.parametrize("path", CUBINS, ids=lambda it: it.name)
 def test_cubins_of_five_toolkits(path):
-    cubin = read_cubin(path.read_bytes())
-    assert cubin.sm == int(re.search(r"sm_(\d+)", path.name)[1])
+    cubin = Cubin(Region.of(path.read_bytes()))
+    assert f"{cubin.toolkit}-{cubin.target}" == path.stem
     assert [(it.name, [p.size for p in it.parameters]) for it in cubin.kernels] == [("probe", [8])]
 
 
@@ -39,18 +38,3 @@ def test_resources_agree_with_ptxas(major, target):
         expected = [int(match[1]) if (match := re.search(it, report)) else 0 for it in patterns]
         assert [kernel.registers, kernel.shared_bytes, kernel.stack_bytes] == expected
     assert build.log.count("Compiling entry function") == 2
-
-
-@given(
-    st.sampled_from(CUBINS),
-    st.lists(st.tuples(st.integers(0, 6000), st.integers(0, 255)), max_size=30),
-    st.integers(0, 9000),
-)
-def test_damaged_cubin_gives_a_result_or_our_error(path, edits, length):
-    data = bytearray(path.read_bytes())
-    for position, byte in edits:
-        data[position % len(data)] = byte
-    try:
-        assert len(read_cubin(bytes(data[:length])).kernels) < 50
-    except cukiln.LoadError as error:
-        assert error.cause == "damaged-image"

@@ -1,41 +1,178 @@
-import json
-from pathlib import Path
-
 import pytest
+from support.images import LOADS, MODES, OBSERVED, cubin, fatbin, host_library, ptx
 
-from cukiln.compat.rules import Machine, judge
-from cukiln.targets.facts import Version, parse_driver
-from cukiln.targets.target import parse_target
-
-OBSERVED = json.loads((Path(__file__).parents[1] / "data/loads/observed.json").read_text())
+import cukiln
 
 
-def verdict(built_as, gpu, driver):
-    toolkit, target = built_as.split(":")
-    return judge(parse_target(target), Version.parse(toolkit), Machine(gpu, parse_driver(driver)))
+def answer(image, gpu, driver, **settings):
+    """The verdict and the entry's target; or the cause and the error, after `CUDA_ERROR_`."""
+    report = cukiln.check(image, gpu=gpu, driver=driver, **settings)
+    if report.verdict == "fails":
+        return f"{report.cause} {report.error.removeprefix('CUDA_ERROR_')}"
+    return (
+        report.verdict if report.verdict == "unknown" else f"{report.verdict} {report.entry.target}"
+    )
 
 
-@pytest.mark.parametrize("name", [it for it in OBSERVED["images"] if not it.endswith("fatbin")])
-def test_rules_match_what_a_real_driver_did(name):
-    image = OBSERVED["images"][name]
-    loads = verdict(image["entries"][0]["built_as"], 90, OBSERVED["driver"]).verdict != "fails"
-    assert loads == (image["observed"]["default"]["error"] is None)
+@pytest.mark.parametrize("name", OBSERVED["images"])
+def test_verdicts_match_what_a_real_driver_did(name):
+    for mode, seen in OBSERVED["images"][name]["observed"].items():
+        data = (LOADS / name).read_bytes()
+        report = cukiln.check(data, gpu=OBSERVED["gpu"], driver=OBSERVED["driver"], env=MODES[mode])
+        assert (report.error, report.entry and report.entry.index) == (seen["error"], seen["index"])
+        assert report.verdict == (
+            "fails" if seen["error"] else "jit" if "compute" in seen["ran"] else "native"
+        )
+        assert report.fix or report.verdict == "native"
 
 
 @pytest.mark.parametrize(
-    ("built_as", "gpu", "driver", "expected"),
+    ("entries", "gpu", "driver", "expected"),
     [
-        ("12.9:sm_80", 89, "525", "native"),
-        ("12.9:sm_86", 80, "580", "no-code-for-gpu"),
-        ("12.9:sm_80", 87, "580", "no-code-for-gpu"),
-        ("12.9:sm_100a", 103, "580", "arch-specific-code"),
-        ("12.9:sm_100f", 103, "580", "native"),
-        ("12.9:compute_100f", 120, "580", "arch-specific-code"),
-        ("12.6:compute_80", 87, "555", "jit"),
-        ("12.9:compute_80", 90, "550", "ptx-newer-than-driver"),
-        ("13.0:sm_90", 90, "575", "driver-older-than-runtime"),
+        ("sm_62@9.2 sm_70@9.2", "7.5", "415", "native sm_70"),
+        ("sm_70@9.2 sm_72@9.2", "7.5", "415", "native sm_70"),
+        ("sm_70@10.0 sm_72@10.0 sm_75@10.0", "7.5", "415", "native sm_75"),
+        ("sm_50@9.2 sm_62@9.2", "7.5", "415", "no-code-for-gpu NO_BINARY_FOR_GPU"),
+        ("sm_62@9.2 compute_62@6.2", "7.5", "415", "jit compute_62"),
+        ("sm_35@9.2", "7.5", "415", "no-code-for-gpu NO_BINARY_FOR_GPU"),
+        ("sm_35@9.2 compute_35@6.2", "7.5", "415", "jit compute_35"),
+        # PTX versions, and the old drivers' error for one that is too new
+        ("compute_61@6.2", "GTX 1080", "390.87", "ptx-newer-than-driver INVALID_PTX"),
+        ("compute_61@6.2", "GTX 1080", "415", "jit compute_61"),
+        ("compute_80@8.8", "A100", "550", "ptx-newer-than-driver UNSUPPORTED_PTX_VERSION"),
+        ("compute_80@8.8", "A100", "580", "jit compute_80"),
+        ("compute_80@8.5", "A100", "556.12", "jit compute_80"),
+        ("compute_80@9.9", "A100", "620", "ptx-newer-than-driver UNSUPPORTED_PTX_VERSION"),
+        # Minor-version compatibility, which starts with CUDA 11
+        ("sm_80@12.9", "A100", "525.60.13", "native sm_80"),
+        ("sm_80@12.0", "A100", "520", "driver-older-than-runtime INVALID_IMAGE"),
+        ("sm_80@11.8", "A100", "450.80.02", "native sm_80"),
+        ("sm_70@10.2", "V100", "418", "driver-older-than-runtime INVALID_IMAGE"),
+        # a and f
+        ("sm_100a", "B300", "580", "arch-specific-code NO_BINARY_FOR_GPU"),
+        ("compute_90a@8.0", "RTX 5090", "580", "arch-specific-code NO_BINARY_FOR_GPU"),
+        ("sm_100 sm_100f sm_100a", "B300", "580", "native sm_100f"),
+        ("compute_100f@8.8", "B300", "580", "jit compute_100f"),
+        ("compute_100f@8.8", "RTX 5090", "580", "arch-specific-code NO_BINARY_FOR_GPU"),
+        ("sm_103f", "B200", "580", "no-code-for-gpu NO_BINARY_FOR_GPU"),
+        # Tegra
+        ("sm_80", "Jetson AGX Orin", "540", "unknown"),
+        ("sm_80 compute_80@8.0", "Orin", "540", "jit compute_80"),
+        ("sm_87", "Orin", "540", "native sm_87"),
+        ("sm_87", "L4", "540", "unknown"),
+        # Drivers and GPUs that do not go together
+        ("sm_120", "RTX 5090", "550", "driver-older-than-gpu NO_DEVICE"),
+        ("sm_70", "V100", "590", "driver-dropped-gpu NO_DEVICE"),
+        ("sm_70", "V100", "581.15", "native sm_70"),
+        ("sm_37@11.4", "K80", "495", "driver-dropped-gpu NO_DEVICE"),
+        # Facts that the tables lack
+        ("compute_80@8.0", "RTX 7090", "580", "unknown"),
+        ("compute_80@8.0", "14.0", "580", "unknown"),
+        ("sm_90", "H100", "700", "unknown"),
+        ("compute_90@9.9", "H100", "13.9", "unknown"),
+        ("sm_80", "H100", "700", "no-code-for-gpu NO_BINARY_FOR_GPU"),
+        ("sm_80 kind_64", "H100", "580", "unknown"),
+        ("kind_8", "H100", "580", "no-code-for-gpu NO_BINARY_FOR_GPU"),
     ],
 )
-def test_documented_rules(built_as, gpu, driver, expected):
-    answer = verdict(built_as, gpu, driver)
-    assert (answer.cause or answer.verdict) == expected
+def test_rules(entries, gpu, driver, expected):
+    assert answer(fatbin(*entries.split()), gpu, driver) == expected
+
+
+def test_zstd_needs_driver_550_unless_cukiln_unpacks_it():
+    data = bytearray((LOADS / "13.0-sm_80_13.0-compute_80.size.fatbin").read_bytes())
+    first = 16 + int.from_bytes(data[20:24], "little") + int.from_bytes(data[24:32], "little")
+    data[first + 26] = 8  # PTX 9.0 becomes 8.0, so that only its packing is in the way
+    assert answer(data, "H100", "535") == "compression-unsupported INVALID_IMAGE"
+    assert (
+        answer(data, "H100", "550")
+        == answer(data, "H100", "535", loader="cukiln")
+        == "jit compute_80"
+    )
+    assert cukiln.check(data, gpu="H100", driver="535").fix.splitlines() == [
+        "rebuild with --compress-mode=speed",
+        "update the driver to 550.54.14 or later",
+        "load it with cukiln.load",
+    ]
+
+
+def test_driver_refuses_the_ptx_text_that_cukiln_forgives():
+    text = ptx(80, "8.0")
+    for data, error in (
+        (b"\xef\xbb\xbf" + text, "INVALID_IMAGE"),
+        ("// é\n".encode() + text, "INVALID_PTX"),
+    ):
+        assert answer(data, "H100", "580").endswith(error)
+        assert answer(data, "H100", "580", loader="cukiln") == "jit compute_80"
+    assert answer(text.replace(b"\n", b"\r\n"), "H100", "580") == "jit compute_80"
+
+
+def test_first_variable_of_a_pair_overrides_the_second():
+    both = fatbin("sm_90", "compute_90@8.0")
+    assert answer(both, "H100", "580", env={"CUDA_FORCE_JIT": "1"}) == "jit compute_90"
+    assert (
+        answer(both, "H100", "580", env={"CUDA_FORCE_JIT": "1", "CUDA_FORCE_PTX_JIT": "0"})
+        == "native sm_90"
+    )
+    with pytest.raises(cukiln.InputError, match="no bearing"):
+        answer(both, "H100", "580", env={"CUDA_FORCE_PTX": "1"})
+
+
+@pytest.mark.parametrize(
+    ("entries", "gpu", "driver", "fix"),
+    [
+        (
+            "sm_80",
+            "H100",
+            "550",
+            "rebuild with -gencode arch=compute_90,code=sm_90 (CUDA 11.8 or later)",
+        ),
+        (
+            "sm_80",
+            "V100",
+            "550",
+            "rebuild with -gencode arch=compute_70,code=sm_70 (CUDA 12.9 or earlier)",
+        ),
+        ("compute_80@8.8", "H100", "550", "update the driver to 575.51.03 or later"),
+        ("sm_120", "RTX 5090", "550", "update the driver to 570.26 or later"),
+        ("sm_70", "V100", "595", "go back to a driver of branch 580"),
+    ],
+)
+def test_least_change_that_fixes_it(entries, gpu, driver, fix):
+    assert fix in cukiln.check(fatbin(entries), gpu=gpu, driver=driver).fix.splitlines()
+
+
+def test_library_is_judged_over_all_its_modules(tmp_path):
+    library = host_library(
+        tmp_path, fatbin("sm_80", "sm_90"), fatbin("sm_90a"), fatbin("sm_90", "compute_80@8.0")
+    )
+    verdicts = {gpu: cukiln.check(library, gpu=gpu, driver="580") for gpu in ("H100", "A100", "T4")}
+    assert [it.verdict for it in verdicts.values()] == ["native", "partial", "fails"]
+    assert verdicts["A100"].reason.startswith("1 of 3 modules cannot run. Module 1, in lib.so")
+    with pytest.raises(cukiln.InputError, match="host-only shared library"):
+        cukiln.check(host_library(tmp_path), gpu="H100")
+
+
+def test_with_no_machine_each_generation_gets_its_lowest_driver():
+    report = cukiln.check(fatbin("sm_70@11.8", "sm_80@12.4", "compute_90@8.8"))
+    found = {it.target: (it.verdict, it.driver) for it in report.results}
+    assert [found[f"sm_{it}"] for it in (61, 75, 89, 90, 121)] == [
+        ("fails", None),
+        ("native", "450.80.02"),
+        ("native", "525.60.13"),
+        ("jit", "575.51.03"),
+        ("jit", "575.51.03"),
+    ]
+    assert cukiln.check(cubin(80, "12.4"), gpu="A100").driver == "525.60.13"
+
+
+def test_default_is_this_machine_even_one_newer_than_the_tables(standin, monkeypatch):
+    standin.pretend(gpus=[90, 140], cuda=15000)
+    both = fatbin("sm_90", "compute_90@8.0")
+    assert [(it.gpu, it.verdict) for it in cukiln.check(both).results] == [
+        ("Stand-in 0", "native"),
+        ("Stand-in 1", "jit"),
+    ]
+    monkeypatch.setenv("CUDA_DISABLE_PTX_JIT", "1")
+    assert cukiln.check(both).cause == "jit-disabled"
+    assert cukiln.check(both, gpu="B200", driver="580").verdict == "jit"

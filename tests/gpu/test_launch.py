@@ -13,7 +13,7 @@ from support.processes import python
 
 import cukiln
 from cukiln import Buffer
-from cukiln.runtime.module import Module
+from cukiln.runtime.module import Code, Module
 from cukiln.targets.facts import Version
 
 pytestmark = pytest.mark.gpu
@@ -84,7 +84,7 @@ def test_resources_agree_with_the_driver(module):
 def test_the_stated_limits_are_the_real_ones(module, hopper):
     with pytest.raises(cukiln.LaunchError, match="1 over") as shared:
         module["far_shared"].configure(1, 256, shared_bytes=227 * 1024 - 16384 + 1)
-    most = int(re.search(r"[\d,]+$", shared.value.fix[0])[0].replace(",", ""))
+    most = int(re.search(r"[\d,]+$", shared.value.fix)[0].replace(",", ""))
     assert (
         one_int(module["far_shared"].configure(1, 256, shared_bytes=most), most // 4) == most // 4
     )
@@ -92,7 +92,7 @@ def test_the_stated_limits_are_the_real_ones(module, hopper):
     data = Buffer(120, np.float32)
     with pytest.raises(cukiln.LaunchError, match="too-many-registers") as registers:
         module["hungry"][1, 1024](data)
-    module["hungry"][1, int(re.search(r"\d+", registers.value.fix[0])[0])](data)
+    module["hungry"][1, int(re.search(r"\d+", registers.value.fix)[0])](data)
     with pytest.raises(cukiln.LaunchError, match="grid's y is 65,536: 1 over"):
         module["hungry"][(1, 65536), 1](data)
     with pytest.raises(cukiln.LaunchError, match="use a grid of"):
@@ -180,7 +180,7 @@ def test_cubin_from_the_cu12_extra_runs():
 
         sections = {it.name: it.read_bytes() for it in Path(entry).iterdir()}
         build = build_from(sections, (), "", cached=True)
-        module = Module(build.cubin, build, cukiln.device(), "")
+        module = Module(Code(build.cubin, build.kernels, {}, "", "", ()), cukiln.device(), build)
     else:
         from support.toolkits import wheel
 

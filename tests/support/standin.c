@@ -14,6 +14,8 @@
 int standin_version = 13000, standin_init_status, standin_load_status, standin_busy, standin_fault;
 int standin_gpu_count = 2, standin_gpus[4] = {90, 90}, standin_quiet;
 CUstream standin_capturing;
+void *standin_linked;  // the cubin that its JIT compiler gives back
+int standin_linked_size;
 // Read by the tests.
 int standin_modules, standin_allocations, standin_streams, standin_events, standin_inits;
 
@@ -209,6 +211,25 @@ CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *size, CUmodule module, 
     if (!found) return CUDA_ERROR_NOT_FOUND;
     return *address = (CUdeviceptr)module->globals + index * 1024, *size = found->st_size, 0;
 }
+
+CUresult cuLinkCreate(unsigned count, CUjit_option *options, void **values, CUlinkState *state) {
+    CURRENT;
+    for (unsigned i = 0; i < count; i++) {
+        if (options[i] == CU_JIT_INFO_LOG_BUFFER)
+            strcpy(values[i], "Function properties for hungry\n    8 bytes stack frame, 4 bytes spill stores, 4 bytes spill loads");
+        if (options[i] == CU_JIT_ERROR_LOG_BUFFER && standin_load_status) strcpy(values[i], "the driver's own log");
+        note("{\"call\": \"option\", \"key\": %d, \"value\": %zu}", options[i], (size_t)values[i]);
+    }
+    return *state = malloc(1), 0;
+}
+CUresult cuLinkAddData(CUlinkState state, CUjitInputType type, void *data, size_t size, const char *name,
+                       unsigned count, CUjit_option *options, void **values) {
+    return type != CU_JIT_INPUT_PTX || strlen(data) >= size ? CUDA_ERROR_INVALID_VALUE : standin_load_status;
+}
+CUresult cuLinkComplete(CUlinkState state, void **cubin, size_t *size) {
+    return *cubin = standin_linked, *size = standin_linked_size, 0;
+}
+CUresult cuLinkDestroy(CUlinkState state) { return free(state), 0; }
 
 static int max_threads(CUfunction function) {
     int by_registers = 65536 / ((function->registers + 7) / 8 * 8) / 128 * 128;

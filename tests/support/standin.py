@@ -46,6 +46,10 @@ class StandIn:
     def capture(self, stream):
         ctypes.c_void_p.in_dll(self.library, "standin_capturing").value = stream
 
+    def jit_gives(self, cubin):
+        self.__dict__["cubin"], self.linked_size = cubin, len(cubin)
+        ctypes.c_char_p.in_dll(self.library, "standin_linked").value = cubin
+
     def calls(self):
         """What the driver was asked since the last look."""
         return [json.loads(line) for line in self.library.standin_trace().splitlines()]

@@ -19,7 +19,7 @@ def toolkits(versions, missing=()):
 @pytest.mark.parametrize(
     ("installed", "gpu", "driver", "version", "target", "why"),
     [
-        ("13.0 12.8 12.9", 90, "550.54.14", "12.9", "sm_90", "needs a CUDA 13 driver"),
+        ("13.0 12.8 12.9", 90, "550.54.14", "12.9", "sm_90", "needs a CUDA 13.0 driver"),
         ("13.0 12.8 12.9", 70, "580", "12.9", "sm_70", "it does not know sm_70"),
         ("13.0 12.8 12.9", 90, "580", "13.0", "sm_90", "it is older"),
         ("12.4 12.8", 120, "570", "12.8", "sm_120", "it does not know sm_120"),
@@ -54,4 +54,4 @@ def test_with_no_driver_the_widest_reach_wins_but_complete_headers_come_first():
 def test_no_fit_names_the_cause_and_the_cure(installed, target, driver, cause, fix):
     with pytest.raises(cukiln.ToolkitError) as caught:
         choose_for_target(toolkits(installed), parse_target(target), parse_driver(driver))
-    assert (caught.value.cause, fix in caught.value.fix[0]) == (cause, True)
+    assert (caught.value.cause, fix in caught.value.fix.splitlines()[0]) == (cause, True)
