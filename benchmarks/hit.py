@@ -8,8 +8,7 @@ from benchmarks.harness import SAXPY, SCRATCH, interleave, report, target
 ROUNDS = 101
 
 
-def main():
-    code = SAXPY.read_text()
+def compare(what, code):
     # Kept, so that unloading is not timed. A new source each round, so that none is in memory.
     kept = []
     sources = [f"{code}// {index}\n" for index in range(ROUNDS + 1)]
@@ -37,7 +36,7 @@ def main():
         "cukiln, from a str": lambda: with_cukiln(strings),
         "cukiln, from a file": lambda: with_cukiln(files),
     }
-    title = f"Disk hit to kernel handle on {cukiln.device().name}: median of {ROUNDS}"
+    title = f"Disk hit to kernel handle on {cukiln.device().name}, {what}: median of {ROUNDS}"
     peer, *ours = report(title, interleave(contenders, ROUNDS), "ms", 1e3).values()
     if filled != sorted((SCRATCH / "CUPY").iterdir()):
         raise RuntimeError("CuPy had a miss")
@@ -45,4 +44,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    compare("no headers", SAXPY.read_text())
+    compare("with cuda_fp16.h", f"#include <cuda_fp16.h>\n{SAXPY.read_text()}")

@@ -11,7 +11,7 @@ import zipfile
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support.images import LOADS, OBSERVED, dll, fatbin, gencode, host_library, run, tool
+from support.images import LOADS, OBSERVED, dll, fatbin, gencode, host_library, ptx, run, tool
 
 import cukiln
 from cukiln.binary import reader
@@ -171,6 +171,18 @@ def test_limits(monkeypatch):
     for data in (nested, boastful, zipped(bomb=PAIR + bytes(1 << 21))):
         with pytest.raises(cukiln.InputError, match="image-too-large"):
             cukiln.inspect(data)
+
+
+def test_symbol_that_would_demangle_to_gigabytes_stays_mangled():
+    def doubling(levels):
+        ids = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+        return "_Z1k1PIiiE" + "".join(f"S_IS{it}_S{it}_E" for it in ids[:levels])
+
+    for levels, name in ((10, "k"), (36, doubling(36))):
+        (entry,) = cukiln.inspect(
+            ptx(80, "8.0").replace(b"probe", doubling(levels).encode())
+        ).entries
+        assert entry.kernels()[0].name == name
 
 
 SAMPLES = [

@@ -86,7 +86,10 @@ def test_ptx_too_new_for_the_driver_is_rescued(hopper, name):
 @pytest.mark.parametrize("mode", MODES)
 def test_check_predicts_this_driver(mode):
     paths = [LOADS / it for it in OBSERVED["images"]]
-    result = python(BARE_DRIVER.format(paths=list(map(str, paths))), **MODES[mode])
+    # With its own cache, the driver loads PTX that it has seen before even when JIT is disabled.
+    result = python(
+        BARE_DRIVER.format(paths=list(map(str, paths))), CUDA_CACHE_DISABLE=1, **MODES[mode]
+    )
     predicted = []
     for path in paths:
         report = cukiln.check(path, env=MODES[mode])

@@ -93,5 +93,5 @@ def test_values_that_do_not_fit_a_variable_leave_it_alone(module, name, values):
 def test_driver_refusal_is_raised_at_load_with_its_log(standin, code, cause):
     standin.load_status = code
     with pytest.raises(cukiln.LoadError, match="the driver's own log") as caught:
-        cukiln.jit(KERNELS)
+        cukiln.jit(KERNELS, "compute_90")
     assert caught.value.cause == cause

@@ -1,12 +1,14 @@
 """Arguments that several of the public functions share."""
 
 import os
+from functools import cache
 
 from cukiln.compat.rules import Machine
 from cukiln.errors import InputError
 from cukiln.runtime.devices import Device
 
 
+@cache
 def machine_of(gpu: Device) -> Machine:
     version = gpu._context.driver.version
     return Machine(gpu._context.sm, version, gpu.name, f"CUDA {version}", is_live=True)

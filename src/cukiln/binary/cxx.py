@@ -6,6 +6,9 @@ import pycxxfilt
 
 from cukiln.binary.signature import DTYPE_SIZES
 
+_LONGEST_NAME_BITS = 22
+# Only short ids, or it would also match across names such as CUTLASS's `SM90_TMA_STORE`.
+_BACK_REFERENCE = re.compile(r"S([A-Z]|[A-RT-Z][0-9A-Z]|[0-9][0-9A-Z]{0,2})_")
 _LONGEST_SYMBOL = 16384  # the demangler recurses, once for each character at worst
 
 _NUMBERS = {
@@ -48,9 +51,27 @@ def demangle(symbol: str) -> str:
     if len(symbol) > _LONGEST_SYMBOL or not symbol.startswith("_Z"):
         return symbol
     try:
+        if not _expands_within_reason(symbol):
+            return symbol
         return _HIDDEN_SCOPE.sub("", pycxxfilt.itanium_demangle(symbol) or symbol)
     except ValueError:
         return symbol
+
+
+def _expands_within_reason(symbol: str) -> bool:
+    """Each back-reference can double a name, so a short symbol could demangle to gigabytes.
+
+    Try it with the later ones pointing at its start, and let in only as many as cannot overshoot.
+    """
+    starts = [it.start() for it in _BACK_REFERENCE.finditer(symbol)]
+    live, size = 0, len(symbol)
+    while (room := _LONGEST_NAME_BITS - size.bit_length()) > 0:
+        if (live := live + room) >= len(starts):
+            return True
+        head, tail = symbol[: starts[live]], symbol[starts[live] :]
+        tail = _BACK_REFERENCE.sub(lambda it: f"S{'0' * len(it[1])}_", tail)
+        size = len(pycxxfilt.itanium_demangle(head + tail) or symbol)
+    return False
 
 
 def split_function(symbol: str) -> tuple[str, str | None]:

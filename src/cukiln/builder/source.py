@@ -11,7 +11,7 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from cukiln.cache import fingerprints
@@ -114,7 +114,7 @@ class _Lookup:
         )
 
     def find(self) -> Build | None:
-        for places, reaches_toolkit in self._manifest():
+        for places, reaches_toolkit in self._footprints():
             survey = Survey(self.request.roots)
             for root, path in places:
                 survey.look((root, path))
@@ -172,6 +172,11 @@ class _Lookup:
             self.store, self.system_dirs, fresh=fresh
         )
         return digest(self.key, tuple(survey.states.items()), headers)
+
+    def _footprints(self) -> Iterator[_Footprint]:
+        if b"include" not in self.request.source:  # as a rule, this spares reading the manifest
+            yield [], False
+        yield from self._manifest()
 
     def _manifest(self) -> list[_Footprint]:
         record = self.store.read("manifests", self.key)

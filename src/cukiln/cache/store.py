@@ -33,8 +33,8 @@ def digest(*parts: object) -> str:
 
 
 def default_store() -> "Store":
-    moved = os.environ.get("CUKILN_CACHE_DIR")
-    return Store(os.path.abspath(os.path.expanduser(moved)) if moved else _user_cache_dir())
+    moved = os.environ.get("CUKILN_CACHE_DIR") or _user_cache_dir()
+    return Store(moved if moved.startswith("/") else os.path.abspath(os.path.expanduser(moved)))
 
 
 @cache

@@ -109,7 +109,8 @@ def _read_source(source: StrPath) -> tuple[bytes, str]:
         files.check_size(label, len(source))
         text: bytes | None = clean(source.encode(errors="replace"))
     elif isinstance(source, os.PathLike):
-        path, label = _absolute(strings_of("source", [source])[0]), os.fspath(source)
+        (label,) = strings_of("source", [source])
+        path = _absolute(label)
         status, text = files.read(path)
     else:
         raise _wrong("source", "a Path to a file or a str of code", source)
@@ -131,6 +132,8 @@ def _read_source(source: StrPath) -> tuple[bytes, str]:
 
 
 def strings_of(what: str, values: Iterable[StrPath]) -> list[str]:
+    if values == ():
+        return []
     if isinstance(values, (str, bytes)) or not hasattr(values, "__iter__"):
         raise _wrong(what, "a list", values)
     texts = [os.fspath(it) if isinstance(it, os.PathLike) else it for it in values]

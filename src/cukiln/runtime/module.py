@@ -83,14 +83,15 @@ class Module:
 
 
 def _load(image: bytes, device: Device) -> Resource:
-    handle, log = c_void_p(), ctypes.create_string_buffer(_LOG_BYTES)
-    values = (c_void_p * 2)(ctypes.addressof(log), _LOG_BYTES)
+    handle, log = c_void_p(), None
+    options: tuple[object, ...] = 0, None, None
+    if not image.startswith(b"\x7fELF"):  # PTX, which can fail with something to say
+        log = ctypes.create_string_buffer(_LOG_BYTES)
+        options = 2, _ERROR_LOG_OPTIONS, (c_void_p * 2)(ctypes.addressof(log), _LOG_BYTES)
     with device._context as driver:
-        code = driver.attempt(
-            "cuModuleLoadDataEx", byref(handle), image, 2, _ERROR_LOG_OPTIONS, values
-        )
+        code = driver.attempt("cuModuleLoadDataEx", byref(handle), image, *options)
     if code:
-        text = log.value.decode(errors="replace")
+        text = log.value.decode(errors="replace") if log else ""
         raise status.load_failed(
             f"{device.name} ({device.target})",
             "cuModuleLoadDataEx",
