@@ -21,6 +21,7 @@ SAVES = {
     "quoted": "".join('"' + '","'.join(it.split(", ")) + '"\n' for it in CSV.splitlines()),
     "one cell a line": "".join(f'"{it}",,\n' for it in CSV.splitlines()),
     "other columns": "compute_cap,host,name,driver_version\n9.0,a,NVIDIA H100 80GB HBM3,550.54.14\n[N/A],b,Tesla T4,570.26\n",
+    "pasted from a page": f"```csv\n{CSV}```\n".replace(" ", "\xa0"),
     "toml": TOML,
     "toml in capitals": TOML.replace("gpu", "GPU").replace("machine", "Machine"),
 }

@@ -34,7 +34,8 @@ def parse_fleet(data: bytes, name: str) -> list[Machine]:
         )
     if data.startswith(b"PK\3\4") or b"\0" in (data := clean(data)):
         raise _bad(name, "It is not text.", "save it as CSV")
-    text = data.decode(errors="replace")
+    # Text that was copied from a web page or a chat comes with no-break spaces and code fences.
+    text = re.sub(r"(?m)^```\w*$", "", data.decode(errors="replace").replace("\xa0", " "))
     is_toml = name.lower().endswith(".toml") or re.search(
         r"^[ \t]*(\[\[|machines? *=)", text, re.M | re.I
     )
@@ -74,7 +75,7 @@ def _from_csv(text: str, name: str) -> Iterator[Machine]:
     lines = [
         (number, _HOST_PREFIX.sub("", line.strip(" ")))
         for number, line in enumerate(text.splitlines(), 1)
-        if line.strip(' \t,;|"\xa0') and not line.lstrip().startswith(("#", "sep="))
+        if line.strip(' \t,;|"') and not line.lstrip().startswith(("#", "sep="))
     ]
     # Above the first header, a line with no driver in it is a title.
     first = next((index for index, (_, line) in enumerate(lines) if _header(line)), 0)
