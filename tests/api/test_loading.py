@@ -158,6 +158,27 @@ def test_option_that_cannot_act_is_refused_with_its_stage(image, option, message
         cukiln.load(LOADS / image, options=[option])
 
 
+def test_options_that_nvcc_left_in_a_fatbin_apply_beneath_the_users(standin, tmp_path):
+    flags = "-maxrregcount=32", "-Xptxas=-dlcm=cg", *gencode("compute_80")
+    run("nvcc", "-fatbin", *flags, KERNELS, "-o", tmp_path / "k")
+    stored, raised = (cukiln.load(tmp_path / "k", options=it) for it in ([], ["--maxrregcount=64"]))
+    assert (stored["hungry"].info.registers, raised["hungry"].info.registers) == (32, 64)
+    assert "-dlcm=cg" in raised.log
+
+
+def test_pin_that_names_nothing_is_an_error(standin):
+    with pytest.raises(cukiln.ToolkitError, match="toolkit-missing"):
+        cukiln.load(LOADS / "12.4-compute_80.ptx", toolkit="/no/such")
+
+
+def test_hand_written_ptx_keeps_its_types(standin):
+    head = b'probe(.param .u64 probe_param_0, .param .s8 s, .param .f32 f, .param .b8 b[0x10]) .pragma "nounroll"; {'
+    launch = cukiln.load(re.sub(rb"probe\([^{]*\{", head, ptx(90, "8.0")))["probe"][1, 1]
+    launch(None, -1, 2, bytes(16))
+    assert standin.launch()["arguments"][2] == struct.pack("f", 2)
+    assert refused(launch, None, 200, 2, bytes(16)) == "2: 200 given, .s8 wanted"
+
+
 def test_code_options_and_the_environment_select_a_fatbins_ptx(standin, monkeypatch):
     image = LOADS / "13.0-sm_90_13.0-compute_90.fatbin"
     assert cukiln.load(image).origin == "entry 0 of the fatbin: a cubin for sm_90"
@@ -243,6 +264,7 @@ def test_mangled_names_tell_the_types(standin):
     assert (
         refused(launch, Tensor("int32"), 1, bytes(8), None) == "1: int32 given, const float* wanted"
     )
+    assert refused(launch, None, 1, 1.5, None) == "3: the float 1.5 given, P wanted"
     assert refused(launch, None, -1, bytes(8), None) == "2: -1 given, unsigned int wanted"
 
 
@@ -250,6 +272,7 @@ def test_mangled_names_tell_the_types(standin):
     "signature",
     [
         "float a, const float* x, float* y, int n",
+        "__global__ void __launch_bounds__(256) saxpy(float a, // scale\n const float* x /* in */, float* y, int n = 1)",
         'extern "C" __global__ void saxpy(const float a, float const * __restrict__ x, float y[], int32_t n);',
     ],
 )

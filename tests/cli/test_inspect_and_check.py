@@ -101,6 +101,7 @@ def test_check_json():
         ("--gpu H100 --driver 580 --env CUDA_DISABLE_PTX_JIT=1", 1, "[jit-disabled]"),
         ("--gpu X900 --driver 580", 1, "may or may not"),
         ("", 0, "Lowest driver"),
+        ("--gpu all --require native", 2, "needs a machine"),
         ("--gpu titan", 2, "ambiguous-gpu"),
         ("--fleet absent.csv", 2, "unreadable-file"),
     ],

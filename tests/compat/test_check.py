@@ -125,13 +125,13 @@ def test_first_variable_of_a_pair_overrides_the_second():
             "sm_80",
             "H100",
             "550",
-            "rebuild with -gencode arch=compute_90,code=sm_90 (CUDA 11.8 or later)",
+            "rebuild with -gencode arch=compute_90,code=sm_90 (CUDA 11.8 to 12.9)",
         ),
         (
             "sm_80",
             "V100",
             "550",
-            "rebuild with -gencode arch=compute_70,code=sm_70 (CUDA 12.9 or earlier)",
+            "rebuild with -gencode arch=compute_70,code=sm_70 (CUDA 9.0 to 12.9)",
         ),
         ("compute_80@8.8", "H100", "550", "update the driver to 575.51.03 or later"),
         ("sm_120", "RTX 5090", "550", "update the driver to 570.26 or later"),
@@ -151,6 +151,42 @@ def test_library_is_judged_over_all_its_modules(tmp_path):
     assert verdicts["A100"].reason.startswith("1 of 3 modules cannot run. Module 1, in lib.so")
     with pytest.raises(cukiln.InputError, match="host-only shared library"):
         cukiln.check(host_library(tmp_path), gpu="H100")
+
+
+def test_one_module_from_a_newer_toolkit_is_not_hidden_by_its_like(tmp_path):
+    library = host_library(tmp_path, fatbin("sm_80@11.8"), fatbin("sm_80@12.4"))
+    assert cukiln.check(library, gpu="A100", driver="520").verdict == "partial"
+    assert cukiln.check(library, gpu="A100").driver == "525.60.13"
+
+
+def test_each_fix_is_enough_alone():
+    report = cukiln.check(
+        LOADS / "13.0-sm_80_13.0-compute_80.size.fatbin", gpu="H100", driver="535"
+    )
+    assert report.fix.splitlines() == [
+        "rebuild with -gencode arch=compute_90,code=sm_90 (CUDA 11.8 to 12.9) and --compress-mode=speed",
+        "update the driver to 580.65.06 or later",
+    ]
+    report = cukiln.check(LOADS / "12.9-compute_90a.ptx", gpu="A100", driver="550")
+    assert report.fix == "rebuild with -gencode arch=compute_80,code=sm_80 (CUDA 11.0 to 12.9)"
+
+
+def test_damaged_or_empty_code_never_passes(tmp_path):
+    data = (LOADS / "13.0-sm_80_13.0-compute_80.size.fatbin").read_bytes()
+    for broken in (data[:-100] + bytes(100), ptx(80, "8.0").partition(b".visible")[0]):
+        with pytest.raises(cukiln.InputError, match="damaged-image"):
+            cukiln.check(broken, gpu="H100", driver="580")
+    (tmp_path / "good.fatbin").write_bytes(data)
+    (tmp_path / "libscript.so").write_text("INPUT(libgood.so)")
+    (tmp_path / "data.npz").write_bytes(b"PK\3\4 and no more")
+    assert cukiln.check(tmp_path, gpu="A100", driver="580").verdict == "native"
+    for name, content in (
+        ("zeros.so", bytes(100)),
+        ("bad.fatbin", data[:150] + bytes(100) + data[250:]),
+    ):
+        (tmp_path / name).write_bytes(content)
+        assert cukiln.check(tmp_path, gpu="A100", driver="580").verdict == "unknown"
+        (tmp_path / name).unlink()
 
 
 def test_with_no_machine_each_generation_gets_its_lowest_driver():

@@ -13,6 +13,7 @@ CSV = HEADER + H100 + T4
 TOML = '[[machine]]\ngpu = "NVIDIA H100 80GB HBM3"\ndriver = "550.54.14"\n[[machine]]\ngpu = "Tesla T4"\ndriver = 570.26\n'
 SAVES = {
     "joined": HEADER + H100 * 8 + HEADER + T4 + HEADER + H100,
+    "joined with no last newline, and BOMs": f"{HEADER}{H100.strip()}{HEADER}\ufeff{H100}{T4}",
     "no header": H100 + T4,
     "first host without a header": H100 + HEADER + T4,
     "pdsh": "".join(f"node-1: {it}" for it in (HEADER, H100, T4)),

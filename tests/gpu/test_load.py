@@ -107,6 +107,24 @@ def test_grouped_fatbin_goes_as_check_says_and_loads_through_cukiln(hopper):
     assert written_by(cukiln.load(path)) == 900
 
 
+@pytest.mark.parametrize("form", ["-cubin", "-fatbin"])
+def test_relocatable_code(tmp_path, form):
+    (tmp_path / "k.cu").write_text('extern "C" __global__ void probe(int* out) { *out = 7; }')
+    run(
+        "nvcc",
+        form,
+        "-rdc=true",
+        f"-arch={cukiln.device().target}",
+        "k.cu",
+        "-o",
+        "k",
+        cwd=tmp_path,
+    )
+    (seen,) = json.loads(python(BARE_DRIVER.format(paths=[str(tmp_path / "k")])).stdout)
+    assert seen == (cukiln.check(tmp_path / "k").error or 7)
+    assert form == "-cubin" or written_by(cukiln.load(tmp_path / "k")) == 7
+
+
 def test_options_take_effect_and_the_code_still_runs(assembler):
     source = re.search(r'extern "C" __global__ void hungry[^$]*?\n}', KERNELS.read_text())[0]
     text = "\ufeff// größe\n" + cukiln.compile(source).ptx

@@ -112,7 +112,7 @@ def jit(
             message = f"Loading {origin}. Install a newer toolkit for faster loads and code."
             warnings.warn(message, FallbackWarning, stacklevel=2)
     for name, kernel in build.kernels.items():
-        if any(it.dtype == "unknown" for it in kernel.parameters):
+        if any(it.dtype in ("integer", "unknown") for it in kernel.parameters):
             message = f"The parameter types of {name} cannot be found out; only sizes are checked."
             warnings.warn(message, FallbackWarning, stacklevel=2)
     log(f"loading {origin}")

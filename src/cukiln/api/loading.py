@@ -1,6 +1,8 @@
 """`load`: compiled code to a module, by the rules that `check` reports."""
 
 import os
+import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,11 +18,11 @@ from cukiln.binary.signature import KernelInfo
 from cukiln.builder import ptx as ptx_builder
 from cukiln.compat.loaders import Verdict, judge_unit, usable_assemblers
 from cukiln.compat.machines import in_environment
-from cukiln.compat.report import Checker, no_gpu_code
+from cukiln.compat.report import Checker, no_gpu_code, nothing_in
 from cukiln.compat.rules import Machine
 from cukiln.compiler.ptx_options import PtxOptions, parse_ptx_options
 from cukiln.compiler.request import StrPath, strings_of
-from cukiln.errors import InputError, LoadError
+from cukiln.errors import FallbackWarning, InputError, LoadError, printable
 from cukiln.log import log
 from cukiln.runtime import devices, jit
 from cukiln.runtime.devices import Device
@@ -76,7 +78,7 @@ def load(
         machine = replace(machine, assemblers=tuple(it.version for it in tools))
         verdict = judge_unit(unit, machine, "cukiln", ptx_only=settings.affect_code)
     if not (entry := verdict.entry):
-        raise _cannot_run(image, machine, verdict, settings)
+        raise _cannot_run(image, machine, verdict, settings, pin)
 
     with naming_damage(entry.label):
         if entry.kind == "ptx":
@@ -86,7 +88,9 @@ def load(
             stage = _Stage(entry.read(), f"a cubin for {entry.target}")
         cubin = _validated(stage.cubin, image, entry)
         kernels = _kernels(cubin, unit, entry, signatures or {})
-        variables = {it.name: it for it in cubin.variables if it.name[:1].isalpha()}
+        variables = {
+            it.name: it for it in cubin.variables if re.fullmatch(r"(?!__)[\w:]+", it.name)
+        }
     _require_register_limit(kernels.values(), settings, stage.log)
     origin = stage.origin if unit.is_bare else f"entry {entry.index} of the fatbin: {stage.origin}"
     log(f"loading {origin}")
@@ -107,7 +111,7 @@ def _only_unit(image: Image) -> Unit:
 
 
 def _cannot_run(
-    image: Image, machine: Machine, verdict: Verdict, settings: PtxOptions
+    image: Image, machine: Machine, verdict: Verdict, settings: PtxOptions, pin: str
 ) -> LoadError:
     gpu = f"{machine.gpu_name} (sm_{machine.gpu})"
     summary = f"{image.name} cannot run on {gpu} with a {machine.driver_name} driver"
@@ -119,7 +123,9 @@ def _cannot_run(
             evidence=evidence,
             fix=[*verdict.fix, "leave the options out"],
         )
-    fix = Checker(image, "cukiln").check(machine).fix
+    fix = Checker(image, "cukiln").check(machine).fix.splitlines()
+    if pin and verdict.cause == "ptx-newer-than-driver":
+        fix.append(f"unpin toolkit {pin}, if another's assembler reads it")
     return LoadError(summary, cause=verdict.cause, evidence=verdict.reason, fix=fix)
 
 
@@ -127,6 +133,12 @@ def _assemble(
     entry: Entry, tool: Assembler | None, gpu: Device, settings: PtxOptions, timeout: float | None
 ) -> _Stage:
     text, target = Ptx(entry.read()).text, Target(gpu._context.sm, entry.arch.suffix)
+    stored = parse_ptx_options([it for it in entry.options if it != "--compile-only"])
+    given, settings = settings, settings.over(stored)
+    if not tool and not given.others and settings.others:
+        message = f"Without ptxas, the fatbin's options {' '.join(settings.others)} are left out."
+        warnings.warn(printable(message), FallbackWarning, stacklevel=3)
+        settings = replace(settings, others=())
     if tool:
         done = ptx_builder.assemble_locally(tool, text, target, settings, timeout)
     elif settings.others:
@@ -166,15 +178,8 @@ def _validated(data: bytes, image: Image, entry: Entry) -> Cubin:
     cubin = Cubin(Region.of(data))
     if entry.kind == "cubin" and cubin.target.number != entry.arch.number:
         raise DamageError(f"it holds code for {cubin.target}")
-    if cubin.is_relocatable:
-        raise LoadError(
-            f"{image.name} holds relocatable code, which must be linked first",
-            cause="needs-linking",
-            evidence="It was built with -rdc=true or -dc.",
-            fix=["link it with nvcc -dlink -cubin", "rebuild it without that option"],
-        )
     if not cubin.kernels and not cubin.variables:
-        raise DamageError("it has no kernel or variable, as if it were cut short after its header")
+        raise nothing_in(image.name)
     return cubin
 
 

@@ -23,7 +23,7 @@ _SYMBOLS = {True: struct.Struct("<IBBH8xQ"), False: struct.Struct("<I4xIBBH")}
 _FUNCTION, _OBJECTS = 2, (1, 13)  # in the low bits of a symbol's `info`
 _IS_KERNEL = 0x10  # in its `other`
 _VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", ".nv.constant3", ".nv.constant2")
-_RELOCATABLE = 1
+_RELOCATABLE, _EXECUTABLE = 1, 2
 
 _MAX_THREADS = 0x05
 _SPECIFIC = 0x09  # in `.nv.compat`
@@ -123,7 +123,8 @@ class Cubin:
                 shapes[attribute] = numbers
         shared = self._sections.get(f".nv.shared.{symbol}")
         shared_bytes = shared.size if shared else 0
-        if self.target.number >= 90 and not self.is_relocatable:  # it includes the driver's part
+        # From sm_90 on, a linked cubin counts in the part that the driver reserves.
+        if self.target.number >= 90 and self._elf.type == _EXECUTABLE:
             shared_bytes = max(0, shared_bytes - _RESERVED_SHARED_BYTES)
         return KernelInfo(
             name=split_function(symbol)[0],

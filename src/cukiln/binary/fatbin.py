@@ -67,8 +67,19 @@ def _entries(body: Region) -> Iterator[dict[str, Any]]:
         if header.kind == _GROUP:
             yield from _members(body.part(offset, header.header_size, "a group's header"), payload)
         else:
-            yield _fields(header, payload, payload.size, padded.size, None)
+            notes = _notes(body.part(offset, header.header_size, "an entry's header"), 0, header)
+            yield _fields(header, payload, payload.size, padded.size, None) | notes
         offset += header.header_size + header.padded_size
+
+
+def _notes(headers: Region, offset: int, header: _Header) -> dict[str, Any]:
+    """What a PTX entry's notes say: the options that nvcc left for whoever assembles it."""
+    if _KINDS.get(header.kind) != "ptx" or not header.notes_at:
+        return {}
+    start, size = headers.unpack(_PAIR, offset + header.notes_at, "an entry's notes")
+    text = headers.peek(min(offset + start, headers.size), min(size, 4096))
+    words = tuple(text.strip(b"\0").decode(errors="replace").split())
+    return {"options": words} | ({"relocatable": True} if "--compile-only" in words else {})
 
 
 def _payload(header: _Header, padded: Region) -> Payload:
@@ -89,6 +100,7 @@ def _members(table: Region, payload: Payload) -> Iterator[dict[str, Any]]:
             if member.notes_at
             else ()
         )
+        options = _notes(table, offset, member)
         # Nothing states this header's size: it ends after its last text, a NUL, and padding to 8.
         last = max(_ENTRY.size - 1, sum(notes), member.name_at + member.name_size)
         offset += last // 8 * 8 + 8
@@ -96,7 +108,7 @@ def _members(table: Region, payload: Payload) -> Iterator[dict[str, Any]]:
         if start < end or (end := start + member.padded_size) > payload.size:
             raise DamageError("a group's members overlap, or lie outside it")
         share = payload.stored.size * member.padded_size // max(1, payload.size)
-        yield _fields(member, payload, member.padded_size, share, start)
+        yield _fields(member, payload, member.padded_size, share, start) | options
 
 
 def _fields(

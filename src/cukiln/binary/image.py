@@ -47,6 +47,7 @@ class Entry:
     version: Version = field(repr=False)  # of the PTX ISA, or of the cubin format
     payload: Payload = field(repr=False)
     offset: int = field(default=0, repr=False)  # within the expanded payload
+    options: tuple[str, ...] = ()  # that nvcc left for the assembler of a PTX entry
 
     @property
     def target(self) -> str:
@@ -60,13 +61,31 @@ class Entry:
     def ptx_version(self) -> str | None:
         return str(self.version) if self.kind == "ptx" else None
 
-    @cached_property
+    @property
     def toolkit(self) -> Version | None:
         """The CUDA release that made a cubin, which takes reading it; the first to read a PTX."""
-        if self.kind == "ptx":
-            return toolkit_of_ptx(self.version)
+        return toolkit_of_ptx(self.version) if self.kind == "ptx" else self._cubin_facts[0]
+
+    @property
+    def needs_linking(self) -> bool:
+        """As `relocatable`, but read from a cubin itself, since a fatbin's headers do not say."""
+        return self.relocatable or self._cubin_facts[1]
+
+    @cached_property
+    def _cubin_facts(self) -> tuple[Version | None, bool]:
+        if self.kind != "cubin":
+            return None, False
         with naming_damage(self.label):
-            return Cubin(Region.of(self.read())).toolkit if self.kind == "cubin" else None
+            cubin = Cubin(Region.of(self.read()))
+            return cubin.toolkit, cubin.is_relocatable
+
+    def is_empty(self) -> bool:
+        """Whether it is a cubin or PTX with no kernel and no variable."""
+        with naming_damage(self.label):
+            if self.kind == "cubin":
+                cubin = Cubin(Region.of(self.read()))
+                return not cubin.kernels and not cubin.variables
+            return self.kind == "ptx" and Ptx(self.read()).is_empty
 
     @property
     def label(self) -> str:

@@ -22,7 +22,10 @@ _SYNONYMS = {
     "nv_bfloat162": "__nv_bfloat162",
     **dict.fromkeys(("signed", "signed int", "int32_t"), "int"),
     **dict.fromkeys(("ptrdiff_t", "intptr_t", "int64_t"), "long"),
-    **dict.fromkeys(("size_t", "uintptr_t", "uint64_t"), "unsigned long"),
+    **dict.fromkeys(
+        ("size_t", "uintptr_t", "uint64_t", "cudaTextureObject_t", "cudaSurfaceObject_t"),
+        "unsigned long",
+    ),
     "int8_t": "signed char",
     "uint8_t": "unsigned char",
     "int16_t": "short",
@@ -41,16 +44,18 @@ def untyped(size: int) -> Parameter:
 def from_ptx(declaration: str) -> Parameter:
     """PTX tells floats from integers, but nvcc writes every integer and most pointers as `.u`."""
     kind = re.search(r"\.([bsuf])(8|16|32|64|128)\b", declaration)
-    count = re.search(r"\[\s*([0-9]{1,9})\s*\]", declaration)
+    count = re.search(r"\[\s*([1-9][0-9]{0,8}|0x[0-9a-fA-F]{1,8})\s*\]", declaration)
     if not kind:
         return untyped(8)  # a texture, sampler or surface reference
     size = int(kind[2]) // 8
     if count or (kind[1] == "b" and ".ptr" not in declaration):
-        return untyped(size * int(count[1] if count else 1))
+        return untyped(size * (int(count[1], 0) if count else 1))
     if ".ptr" in declaration:
         return Parameter("pointer", size, "void", pointer=True, const=True)
     if kind[1] == "f" and (dtype := _PTX_FLOATS.get(kind[2])):
         return Parameter(kind[0], size, dtype, size, size)
+    if kind[1] == "s" and size < 8:
+        return Parameter(kind[0], size, f"int{kind[2]}", size, size)
     return Parameter(kind[0], size, "integer", const=True)
 
 
@@ -70,20 +75,22 @@ def with_types(kernel: KernelInfo, ptx: KernelInfo | None = None) -> KernelInfo:
 
 def with_signature(kernel: KernelInfo, signature: str) -> KernelInfo:
     """Take the user's C++ parameter list, once it agrees with all that the code itself tells."""
-    listed = re.fullmatch(r"[^(),]*\((.*)\)\s*;?\s*", signature, re.DOTALL)
-    texts = cxx.split_list(listed[1] if listed else signature)
+    bare = re.sub(r"//.*|/\*(?s:.*?)\*/|__(?!global__)\w+__\s*\([^()]*\)", " ", signature)
+    listed = re.fullmatch(r"[^(),]*\((.*)\)\s*;?\s*", bare, re.DOTALL)
+    texts = [it.partition("=")[0].strip() for it in cxx.split_list(listed[1] if listed else bare)]
     texts = [] if texts == ["void"] else texts
     if len(texts) != len(kernel.parameters):
         raise _disagreement(kernel, f"It has {len(texts)} parameters")
     parameters = []
     for text, known in zip(texts, kernel.parameters, strict=True):
         declared, name = _split_declaration(text)
-        stated = _from_type(declared, known)
-        if stated.dtype in ("struct", "unknown") and not re.search(r"\b(struct|class)\b", declared):
+        stated = _from_type(declared, untyped(known.size))
+        is_own = re.search(r"\b(struct|class|enum)\b", declared)
+        if stated.dtype in ("struct", "integer") and not is_own:
             raise _disagreement(
                 kernel, f"`{declared}` is no known type (write `struct Name` for yours)"
             )
-        if stated.dtype == "unknown":
+        if stated.dtype == "integer" and is_own and is_own[1] != "enum":
             stated = replace(stated, dtype="struct", item_size=stated.size)
         if not _agrees(stated, known):
             raise _disagreement(kernel, f"`{text}` stands where the code has {known.type}")
@@ -93,7 +100,9 @@ def with_signature(kernel: KernelInfo, signature: str) -> KernelInfo:
 
 def _split_declaration(text: str) -> tuple[str, str]:
     match = re.fullmatch(r"(.*[\s*&])(\w+)\s*(\[\w*\])?", " ".join(text.split()))
-    has_type = match and re.sub(r"\b(struct|class)\b", "", _QUALIFIER.sub("", match[1])).strip()
+    has_type = (
+        match and re.sub(r"\b(struct|class|enum)\b", "", _QUALIFIER.sub("", match[1])).strip()
+    )
     if not match or not has_type or match[2] in _KEYWORDS:
         return " ".join(text.split()), ""
     return match[1].strip() + ("*" if match[3] else ""), match[2]
@@ -107,6 +116,9 @@ def _from_type(text: str, known: Parameter) -> Parameter:
     item = head if is_pointer else text
     const = "const" in re.findall(r"\w+", re.sub(r"<.*>", "", item).rpartition("*")[2])
     item = " ".join(_QUALIFIER.sub("", item).split()).removeprefix("std::")
+    item = (
+        re.sub(r"^((?:long |short )+)((?:un)?signed)\b", r"\2 \1", item).replace("  ", " ").strip()
+    )
     item = re.sub(r"(?<=long) int$|(?<=short) int$|^signed (?=long|short)", "", item)
     item = _SYNONYMS.get(item, item)
     dtype, shown = cxx.dtype_of(item), cxx.as_written(text)
@@ -115,7 +127,12 @@ def _from_type(text: str, known: Parameter) -> Parameter:
         return Parameter(shown, 8, dtype, size, alignment, pointer=True, const=const)
     if dtype in DTYPE_SIZES:
         return Parameter(shown, size, dtype, size, alignment)
-    return replace(known, type=shown, dtype="unknown") if not known.pointer else known
+    if known.size == 8 and (item.endswith("&") or "(*" in item):
+        return Parameter(shown, 8, "void", pointer=True, const=const)
+    if known.dtype not in ("unknown", "integer"):
+        return known
+    # An enum takes integers and a struct its bytes, but a typedef in a template could be anything.
+    return replace(known, type=shown, dtype=known.dtype if "::type" in item else "integer")
 
 
 def _agrees(stated: Parameter, known: Parameter) -> bool:

@@ -20,7 +20,8 @@ _HEADER = re.compile(
     r"\.target\s+(?:\w+\s*,\s*)*(?:sm|compute)_([0-9]{2,3})([af]?)\b"
 )
 _LINE_DIRECTIVE = re.compile(r"\.(version|target|address_size|file|loc)\s")
-_ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^(){};]*)\))?([^(){};]{0,400})\{")
+_TUNING = r'(?:[^(){};]|(?<=");){0,400}'  # directives such as `.maxntid 128` and `.pragma "x";`
+_ENTRY = re.compile(rf"\.entry\s+([\w$%]+)\s*(?:\(([^(){{}};]*)\))?({_TUNING})\{{")
 
 
 def is_ptx(head: bytes) -> bool:
@@ -28,6 +29,7 @@ def is_ptx(head: bytes) -> bool:
 
 
 def _without_comments(text: str) -> str:
+    text = re.sub(r"(?m)^#(?:line)? *[0-9].*", "", text)  # a preprocessor's marks
     return _COMMENT.sub(lambda it: it[1] or "\n" * it[0].count("\n") or " ", text)
 
 
@@ -78,9 +80,15 @@ class Ptx:
             )
         return tuple(kernels)
 
+    @property
+    def is_empty(self) -> bool:
+        return not re.search(r"\.entry\s|(?<!\w)\.(?:global|const)\s", self.text)
+
     def source_of(self, symbol: str) -> str:
         """One kernel's text."""
-        entry = re.search(rf"\.entry\s+{re.escape(symbol)}(?![\w$])[^{{;]*(?=\{{)", self.text)
+        entry = re.search(
+            rf'\.entry\s+{re.escape(symbol)}(?![\w$])(?:[^{{;]|(?<=");)*(?=\{{)', self.text
+        )
         depth = 0
         for brace in re.compile("[{}]").finditer(self.text, entry.end()) if entry else ():
             if not (depth := depth + (1 if brace[0] == "{" else -1)) and entry:

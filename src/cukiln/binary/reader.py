@@ -23,6 +23,7 @@ MAX_ENTRIES = 1_000_000
 MAX_TOTAL_BYTES = 64 << 30
 
 _LFS_POINTER = b"version https://git-lfs"
+_CODE_NAME = re.compile(r"\.(so[.0-9]*|dll|pyd|a|o|cubin|fatbin|ptx|whl|zip)$", re.IGNORECASE)
 _HOST_FORMATS = {1: "object file", 2: "executable"}
 
 
@@ -62,6 +63,20 @@ def _is_wanted(head: bytes) -> bool:
     )
 
 
+def _is_zip(region: Region) -> bool:
+    with contextlib.suppress(OSError):
+        return region.peek(0, 4) in packages.ZIP_MAGIC
+    return False
+
+
+def _require_text(head: bytes) -> None:
+    """A file that is named like a library and is none may be a linker script, but nothing else."""
+    if head.startswith(_LFS_POINTER):
+        raise DamageError("it is a Git LFS pointer")
+    if not head or b"\0" in head:
+        raise DamageError("it is in no known format" if head else "it is empty")
+
+
 class _Reader:
     def __init__(self) -> None:
         self.units: list[Unit] = []
@@ -78,16 +93,16 @@ class _Reader:
         """One bad member is a problem to report, and no reason to hide the others."""
         check_limit("archives inside each other", depth + 1, MAX_DEPTH)
         for name, member in members:
+            is_code = _CODE_NAME.search(name)
             try:
                 if isinstance(member, DamageError):
                     raise member
-                is_code = re.search(r"\.(so[.0-9]*|dll|pyd|a|o|cubin|fatbin|ptx|whl)$", name, re.I)
-                if not self._read(prefix + name, member, depth + 1) and is_code and not member.size:
-                    raise DamageError("it is empty")
-                if is_code and member.peek(0, len(_LFS_POINTER)) == _LFS_POINTER:
-                    raise DamageError("it is a Git LFS pointer")
+                if not self._read(prefix + name, member, depth + 1) and is_code:
+                    _require_text(member.peek(0, 4096))
             except (DamageError, OSError) as error:
-                self.problems.append(f"{prefix}{name}: {error}")
+                # Data files are often zips, and no concern of ours when they are broken.
+                if is_code or not isinstance(member, Region) or not _is_zip(member):
+                    self.problems.append(f"{prefix}{name}: {error}")
         return form
 
     def _read(self, name: str, region: Region, depth: int) -> str:
@@ -127,6 +142,8 @@ class _Reader:
             self._add_bare(name, region, "", kind="cubin", version=Version(1, file.abi), **facts)
             return "cubin"
         sections = {it.name: it.contents for it in file.sections}
+        if not sections:
+            raise DamageError("it has no section table, so its GPU code cannot be found")
         # Once a file is linked, its relocatable code is only left over: nothing loads it.
         if ".nv_fatbin" in sections:
             self._add_fatbins(name, sections[".nv_fatbin"])

@@ -5,13 +5,15 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cukiln.binary.cubin import Cubin
+from cukiln.binary.region import Region
 from cukiln.cache import fingerprints
 from cukiln.cache.store import Store, default_store, digest
 from cukiln.compiler.ptx_options import PtxOptions
 from cukiln.log import log
 from cukiln.targets.facts import ARCHITECTURES, NEWEST, Version, architectures_of
 from cukiln.targets.target import Target
-from cukiln.toolchain.choose import pinned_version
+from cukiln.toolchain.choose import candidates, pinned_version
 from cukiln.toolchain.tools import Assembler, find_assemblers
 
 _RECIPE = 1  # raise it when the same PTX and options would now be assembled differently
@@ -26,7 +28,11 @@ class Assembled(NamedTuple):
 def assemblers_for(gpu: int, pin: str) -> list[Assembler]:
     """The installed ones that know the GPU, the most preferred first."""
     store, version = default_store(), pinned_version(pin)
-    found = filter(None, (_identify(store, it) for it in find_assemblers("" if version else pin)))
+    found = list(
+        filter(None, (_identify(store, it) for it in find_assemblers("" if version else pin)))
+    )
+    if pin and not any(it.version[: len(version)] == version for it in found):
+        candidates(pin)  # raises unless the pin names a toolkit, which then has no assembler
     # One that is newer than the tables may know a GPU that is newer too.
     usable = [
         it
@@ -82,6 +88,7 @@ def assemble_once(
         return Assembled(record["cubin"], record["log"].decode(), True)
     log(f"miss for the PTX: {key}")
     cubin, text = run()
+    Cubin(Region.of(cubin))  # raises rather than let a broken one be stored
     if fingerprints.of_files(store, [program]) == tool:
         store.write("assembled", key, {"cubin": cubin, "log": text.encode()})
     return Assembled(cubin, text, False)

@@ -7,7 +7,7 @@ import click
 
 from cukiln.cli import output
 from cukiln.cli.options import PATH, reporting
-from cukiln.errors import fix_lines
+from cukiln.errors import InputError, fix_lines
 
 if TYPE_CHECKING:
     from cukiln.compat.report import Report, Result
@@ -43,7 +43,6 @@ _HEADLINES = {
 @click.option(
     "--require",
     type=click.Choice(["native", "jit", "partial"]),
-    default="jit",
     help="The worst verdict that exits 0. The default is jit.",
 )
 @reporting
@@ -54,7 +53,7 @@ def check_command(
     fleet: Path | None,
     env: tuple[str, ...],
     loader: str,
-    require: str,
+    require: str | None,
     as_json: bool,
 ) -> int:
     """Say whether a file's GPU code runs: on a named machine, on a fleet, or here."""
@@ -65,6 +64,12 @@ def check_command(
         name: value if equals else "1" for name, equals, value in (it.partition("=") for it in env)
     }
     report = check(file, gpu=gpu, driver=driver, fleet=fleet, env=variables, loader=loader)
+    if require and report.is_survey:
+        raise InputError(
+            "--require needs a machine to require it of, and there is none",
+            cause="usage",
+            fix="name one with --gpu, or several with --fleet",
+        )
     if as_json:
         results = [_result_json(it) for it in report.results]
         output.print_json(
@@ -80,7 +85,7 @@ def check_command(
                 output.print_text(
                     ("\n" if len(report.results) > 1 else "") + _explain(file, result)
                 )
-    return 1 if VERDICTS.index(report.verdict) > VERDICTS.index(require) else 0
+    return 1 if VERDICTS.index(report.verdict) > VERDICTS.index(require or "jit") else 0
 
 
 def _result_json(result: "Result") -> dict[str, object]:

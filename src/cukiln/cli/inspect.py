@@ -46,13 +46,17 @@ def inspect_command(
     entries = _select(image, target, shown_as_code)
     wants_kernels = kernels or kernel is not None or bool(shown_as_code)
     details = _details(entries, kernel or "", bool(shown_as_code)) if wants_kernels else None
+    problems = list(image.problems)
+    toolkits = _toolkits([sample for _, sample in _groups(entries)], problems)
     if as_json:
-        _print_json(image, entries, details)
+        _print_json(image, entries, details, toolkits, problems)
     else:
-        _print_entries(image, entries)
+        _print_entries(image, entries, toolkits)
         for detail in details or ():
             _print_kernels(detail)
-    return 1 if image.problems else 0
+        for problem in problems:
+            output.print_text(f"Cannot be read: {problem}", to_stderr=True)
+    return 1 if problems else 0
 
 
 def _select(image: Image, target: str | None, kinds: set[str]) -> Sequence[Entry]:
@@ -107,7 +111,17 @@ def _groups(entries: Sequence[Entry]) -> list[tuple[list[Entry], Entry]]:
     return [(groups[key], min(groups[key], key=lambda it: it.size)) for key in sorted(groups)]
 
 
-def _print_entries(image: Image, entries: Sequence[Entry]) -> None:
+def _toolkits(entries: Sequence[Entry], problems: list[str]) -> dict[Entry, str]:
+    toolkits = {}
+    for entry in entries:
+        try:
+            toolkits[entry] = str(entry.toolkit or "")
+        except InputError as error:
+            problems.append(f"{entry.label}: {error.evidence}")
+    return toolkits
+
+
+def _print_entries(image: Image, entries: Sequence[Entry], toolkits: dict[Entry, str]) -> None:
     modules = output.count(len(image.units), "module")
     counts = f"{output.count(len(image.entries), 'entry', 'entries')} in {modules}"
     output.print_text(f"{image.name}: {image.format}, {counts if entries else 'no GPU code'}")
@@ -118,7 +132,7 @@ def _print_entries(image: Image, entries: Sequence[Entry]) -> None:
             sample.kind + (" (relocatable)" if sample.relocatable else ""),
             sample.target,
             sample.ptx_version or "-",
-            str(sample.toolkit or "-"),
+            toolkits.get(sample) or "-",
             "/".join(sorted({it.compression or "-" for it in group})),
             len(group) if len(entries) > _LISTED_ONE_BY_ONE else sample.index,
             sum(it.size for it in group),
@@ -129,8 +143,6 @@ def _print_entries(image: Image, entries: Sequence[Entry]) -> None:
     headings = ["Kind", "Target", "PTX", "CUDA", "Packed"]
     headings += ["Entries" if len(entries) > _LISTED_ONE_BY_ONE else "Index", "Bytes", "Stored"]
     output.print_table(["File", *headings] if has_files else headings, rows)
-    for problem in image.problems:
-        output.print_text(f"Cannot be read: {problem}", to_stderr=True)
 
 
 def _print_kernels(detail: _Detail) -> None:
@@ -145,20 +157,26 @@ def _print_kernels(detail: _Detail) -> None:
         output.print_text(f"\n{text}")
 
 
-def _print_json(image: Image, entries: Sequence[Entry], details: Iterator[_Detail] | None) -> None:
-    toolkits = {it: sample.toolkit for group, sample in _groups(entries) for it in group}
+def _print_json(
+    image: Image,
+    entries: Sequence[Entry],
+    details: Iterator[_Detail] | None,
+    toolkits: dict[Entry, str],
+    problems: list[str],
+) -> None:
     names = "file", "module", "ptx_version", "size", "stored_size", "compression", "relocatable"
     described = {
         it: output.entry_json(it)
         | {name: getattr(it, name) for name in names}
-        | {"toolkit": toolkits[it] and str(toolkits[it])}
+        | {"toolkit": toolkits.get(it) or None}
         for it in entries
     }
     for entry, kernels, code in details or ():
+        described[entry]["toolkit"] = entry.toolkit and str(entry.toolkit)
         described[entry]["kernels"] = [
             output.kernel_json(it, is_ptx=entry.kind == "ptx")
             | ({"code": code[it.symbol]} if code else {})
             for it in kernels
         ]
     summary = {"file": image.name, "format": image.format, "modules": len(image.units)}
-    output.print_json(summary | {"entries": list(described.values()), "problems": image.problems})
+    output.print_json(summary | {"entries": list(described.values()), "problems": problems})

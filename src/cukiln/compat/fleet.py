@@ -22,7 +22,7 @@ _COLUMNS = {
 }
 _NO_HEADER = {"gpu": 0, "driver": 1, "compute_cap": 2}
 _HOST_PREFIX = re.compile(r"^[\w.-]+: ")  # as pdsh and clush put before each line
-_HAS_DRIVER = re.compile(r"[,;\t] ?[0-9]{3}[.,][0-9]")
+_HAS_DRIVER = re.compile(r"[,;\t] ?[0-9]{3}\b")
 _HOW = "make it with nvidia-smi --query-gpu=name,driver_version,compute_cap --format=csv"
 
 
@@ -72,6 +72,8 @@ def _from_toml(text: str, name: str) -> Iterator[Machine]:
 
 
 def _from_csv(text: str, name: str) -> Iterator[Machine]:
+    # Joined files can bring a BOM with them, or lack the newline before the next header.
+    text = re.sub(r"(?<=[0-9])(?=name, driver_version)", "\n", text.replace("\ufeff", ""))
     lines = [
         (number, _HOST_PREFIX.sub("", line.strip(" ")))
         for number, line in enumerate(text.splitlines(), 1)

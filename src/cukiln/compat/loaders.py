@@ -10,7 +10,14 @@ from typing import Literal
 
 from cukiln.binary.image import Entry, Unit
 from cukiln.compat.rules import Machine, driver_refusal, gpu_refusal, reads_ptx
-from cukiln.targets.facts import ARCHITECTURES, NEWEST, RELEASES, Version, first_driver
+from cukiln.targets.facts import (
+    ARCHITECTURES,
+    NEWEST,
+    RELEASES,
+    Version,
+    architectures_of,
+    first_driver,
+)
 from cukiln.targets.target import Target
 
 Loader = Literal["driver", "cukiln"]
@@ -98,25 +105,29 @@ def _rank(entry: Entry) -> tuple[bool, int, int]:
 
 
 def _as_driver(entry: Entry, machine: Machine) -> Verdict:
+    verdict = _cubin(entry, machine) if entry.kind == "cubin" else _jit(entry, machine)
     if entry.compression == "zstd" and machine.driver < _ZSTD:
-        reason = (
-            f"Its {_name(entry)} is compressed with zstd, which needs driver {first_driver(_ZSTD)}."
-        )
+        reason = f"Its {_name(entry)} is packed with zstd, which needs {first_driver(_ZSTD)}."
+        rebuild = "rebuild with" if verdict.runs else f"{_rebuild(machine)} and"
         return _fails(
-            "compression-unsupported", "INVALID_IMAGE", reason, "rebuild with --compress-mode=speed"
+            "compression-unsupported", "INVALID_IMAGE", reason, f"{rebuild} --compress-mode=speed"
         )
     if entry.grouped and machine.driver < _GROUPS:
         return _unknown(
             f"Its {_name(entry)} was packed with --concat, which this driver may not read.",
             "rebuild without --concat",
         )
-    return _cubin(entry, machine) if entry.kind == "cubin" else _jit(entry, machine)
+    return verdict
 
 
 def _as_cukiln(fitting: list[Entry], machine: Machine) -> Verdict | None:
     failures = []
     for entry in fitting:
         verdict = _cubin(entry, machine) if entry.kind == "cubin" else _jit(entry, machine)
+        if entry.kind == "cubin" and entry.needs_linking:
+            reason = f"Its {_name(entry)} is relocatable code, from -rdc=true or -dc."
+            fixes = "link it with nvcc -dlink -cubin", "rebuild it without that option"
+            verdict = Verdict("fails", reason, None, "needs-linking", None, fixes)
         if verdict.runs:
             return verdict
         failures.append(verdict)
@@ -129,13 +140,12 @@ def _as_cukiln(fitting: list[Entry], machine: Machine) -> Verdict | None:
 
 def _cubin(entry: Entry, machine: Machine) -> Verdict:
     if entry.toolkit and (refusal := driver_refusal(entry.arch, entry.toolkit, machine.driver)):
-        fix = f"rebuild with a CUDA {machine.driver.major} toolkit, {_gencode(machine.gpu)}"
-        return _fails(refusal.cause, "INVALID_IMAGE", refusal.reason, fix)
+        return _fails(refusal.cause, "INVALID_IMAGE", refusal.reason, _rebuild(machine, entry))
     return Verdict("native", f"Its {_name(entry)} runs as it is{_once_linked(entry)}.", entry)
 
 
 def _jit(entry: Entry, machine: Machine) -> Verdict:
-    rebuild = f"rebuild with {_gencode(machine.gpu, entry.arch.suffix)}"
+    rebuild = _rebuild(machine, entry)
     if machine.disable_jit:
         reason = f"Its {_name(entry)} must be compiled, and the environment forbids that."
         unset = "unset CUDA_DISABLE_PTX_JIT and CUDA_DISABLE_JIT"
@@ -151,10 +161,10 @@ def _jit(entry: Entry, machine: Machine) -> Verdict:
             f"This driver reads PTX up to {RELEASES[machine.driver].ptx}."
         )
         error = "UNSUPPORTED_PTX_VERSION" if machine.driver >= _ERROR_222 else "INVALID_PTX"
-        if entry.toolkit and driver_refusal(Target(machine.gpu), entry.toolkit, machine.driver):
-            return _fails(
-                "ptx-newer-than-driver", error, reason, f"rebuild with CUDA {machine.driver}"
-            )
+        if gpu_refusal(entry.arch, machine.gpu) or (
+            entry.toolkit and entry.toolkit.major > machine.driver.major
+        ):
+            return _fails("ptx-newer-than-driver", error, reason, rebuild)  # no assembler can help
         install = f"install a ptxas that reads PTX {entry.version}, and load it with cukiln.load"
         return _fails("ptx-newer-than-driver", error, reason, rebuild, install)
     reason = f"Its {_name(entry)} is compiled when it loads{_once_linked(entry)}."
@@ -174,7 +184,7 @@ def _bare_ptx(unit: Unit, machine: Machine) -> Verdict:
         reason = "It has characters outside ASCII, which the driver refuses even in a comment."
         return _fails("invalid-ptx", "INVALID_PTX", reason, "save it as plain ASCII")
     if refusal := gpu_refusal(entry.arch, machine.gpu):
-        return _fails(refusal.cause, "INVALID_PTX", refusal.reason, _rebuild(machine.gpu))
+        return _fails(refusal.cause, "INVALID_PTX", refusal.reason, _rebuild(machine))
     return verdict
 
 
@@ -183,14 +193,14 @@ def _nothing_fits(unit: Unit, considered: list[Entry], machine: Machine) -> Verd
     refusals = [(it, refusal) for it in considered if (refusal := gpu_refusal(it.arch, gpu))]
     for entry, refusal in refusals:
         if refusal.cause == "tegra-cubin":
-            return _unknown(f"{holds}. {refusal.reason}", _rebuild(gpu), entry=entry)
+            return _unknown(f"{holds}. {refusal.reason}", _rebuild(machine), entry=entry)
     if any(it.kind.startswith("unknown") for it in unit.entries):
         reason = f"{holds}. No known kind suits sm_{gpu}, and the driver may read the others."
-        return _unknown(reason, _rebuild(gpu))
+        return _unknown(reason, _rebuild(machine))
     cause, reason, fix = (
         "no-code-for-gpu",
         f"{holds}, and none of that runs on sm_{gpu}.",
-        _rebuild(gpu),
+        _rebuild(machine),
     )
     skipped = [
         it
@@ -229,20 +239,24 @@ def _name(entry: Entry) -> str:
 
 
 def _once_linked(entry: Entry) -> str:
-    return ", once it is linked" if entry.relocatable else ""
+    return ", once it is linked" if entry.needs_linking else ""
 
 
-def _gencode(gpu: int, suffix: str = "") -> str:
-    return f"-gencode arch=compute_{gpu}{suffix},code=sm_{gpu}{suffix}"
-
-
-def _rebuild(gpu: int) -> str:
-    known, toolkit = ARCHITECTURES.get(gpu), ""
-    if known and known.last < NEWEST:
-        toolkit = f" (CUDA {known.last} or earlier)"
-    elif known:
-        toolkit = f" (CUDA {known.first} or later)"
-    return f"rebuild with {_gencode(gpu)}{toolkit}"
+def _rebuild(machine: Machine, like: Entry | None = None) -> str:
+    """The flag, with the toolkits that know this GPU and whose cubins this driver accepts."""
+    fits = like and not gpu_refusal(like.arch, machine.gpu)
+    target = f"{machine.gpu}{like.arch.suffix if like and fits else ''}"
+    toolkits = [
+        it
+        for it in RELEASES
+        if machine.gpu in architectures_of(it)
+        if not driver_refusal(Target(machine.gpu), it, machine.driver)
+    ]
+    span = ""
+    if toolkits:
+        last = "or later" if toolkits[-1] == NEWEST else f"to {toolkits[-1]}"
+        span = f" (CUDA {toolkits[0]} {last})"
+    return f"rebuild with -gencode arch=compute_{target},code=sm_{target}{span}"
 
 
 def _fails(cause: str, error: str, reason: str, *fix: str) -> Verdict:

@@ -7,13 +7,14 @@ from cukiln.binary.image import Entry, Image, Unit
 from cukiln.compat.loaders import Loader, Verdict, judge_machine, judge_unit
 from cukiln.compat.rules import Machine
 from cukiln.errors import InputError
-from cukiln.targets.facts import RELEASES, Version
+from cukiln.targets.facts import NEWEST, RELEASES, Version
 
 # From best to worst.
 VERDICTS = ("native", "jit", "partial", "unknown", "fails")
 # A module with no kernel is about this large at most. Device linking adds one for nvcc's default
 # target, which would otherwise make a sound library look partial.
 _MAYBE_EMPTY_BYTES = 8192
+_FORMAT_UP_TO_CUDA_12 = Version(1, 7)
 _STATES = {
     "native": "run natively",
     "jit": "need compiling",
@@ -51,13 +52,15 @@ class Report(Result):
 
 
 class Checker:
-    """Judges one image. Modules whose entry headers are alike are judged once, by the smallest."""
+    """Judges one image. Modules with like entry headers are judged once, as a rule."""
 
     def __init__(self, image: Image, loader: Loader) -> None:
         if not image.units:
             raise no_gpu_code(image)
         self._image, self._loader = image, loader
-        units = [it for it in image.units if len(image.units) == 1 or not _is_empty(it)]
+        units = [it for it in image.units if not _is_empty(it)]
+        if not units and len(image.units) == 1:
+            raise nothing_in(image.name)
         alike: dict[object, list[Unit]] = {}
         for unit in units or image.units:
             shape = (
@@ -70,6 +73,8 @@ class Checker:
 
     def check(self, machine: Machine) -> Result:
         verdict = self._judge(machine)
+        if verdict.entry and len(self._image.units) == 1:
+            verdict.entry.kernels()  # raises if it is damaged, as loading it would
         fix = list(verdict.fix)
         if verdict.verdict in ("fails", "partial"):
             fix += self._other_driver(machine, verdict)
@@ -96,7 +101,16 @@ class Checker:
     def _judge(self, machine: Machine) -> Verdict:
         if verdict := judge_machine(machine):
             return verdict
-        judged = [(judge_unit(unit, machine, self._loader), alike) for unit, alike in self._samples]
+        try:
+            judged = [
+                it
+                for sample, alike in self._samples
+                for it in self._judge_alike(sample, alike, machine)
+            ]
+        except InputError as error:
+            if len(self._image.units) == 1:
+                raise
+            return _unreadable(f"{error.summary}. {error.evidence}")
         worst, units = max(judged, key=lambda it: (VERDICTS.index(it[0].verdict), len(it[1])))
         total = sum(len(alike) for _, alike in judged)
         if total > 1:
@@ -110,11 +124,19 @@ class Checker:
                 entry = next((it.entry for it, _ in judged if it.runs), None)
                 worst = replace(worst, verdict="partial", entry=entry, share_failing=count / total)
         if worst.runs and self._image.problems:
-            reason = f"Part of it cannot be read: {self._image.problems[0]}."
-            return Verdict(
-                "unknown", reason, None, "damaged-image", None, ("copy or build it again",)
-            )
+            return _unreadable(f"{self._image.problems[0]}.")
         return worst
+
+    def _judge_alike(
+        self, sample: Unit, alike: list[Unit], machine: Machine
+    ) -> list[tuple[Verdict, list[Unit]]]:
+        verdict = judge_unit(sample, machine, self._loader)
+        if verdict.verdict == "native" and verdict.entry:
+            # Only reading a cubin tells its toolkit. Where that can matter, each is read.
+            newest_major = 12 if verdict.entry.version <= _FORMAT_UP_TO_CUDA_12 else NEWEST.major
+            if machine.driver.major < newest_major:
+                return [(judge_unit(it, machine, self._loader), [it]) for it in alike]
+        return [(verdict, alike)]
 
     def _other_driver(self, machine: Machine, verdict: Verdict) -> list[str]:
         """The nearest driver that does better: the lowest newer one, or else an older branch."""
@@ -149,15 +171,27 @@ def report_of(results: Sequence[Result], *, is_survey: bool) -> Report:
     return Report(**vars(leading), results=tuple(results), is_survey=is_survey)
 
 
+def nothing_in(name: str) -> InputError:
+    return InputError(
+        f"{name} holds no kernel and no variable",
+        cause="damaged-image",
+        evidence="It is cut short after its header, or its source has only templates or functions.",
+        fix="copy or build it again",
+    )
+
+
 def _is_empty(unit: Unit) -> bool:
-    is_small = all(
-        it.size <= _MAYBE_EMPTY_BYTES and it.kind in ("cubin", "ptx") for it in unit.entries
-    )
-    return (
-        is_small
-        and not unit.entries[0].relocatable
-        and not any(it.kernels() for it in unit.entries)
-    )
+    if any(it.size > _MAYBE_EMPTY_BYTES or it.relocatable for it in unit.entries):
+        return False
+    try:
+        return all(it.is_empty() for it in unit.entries)
+    except InputError:  # which is reported if the damaged entry is the one to run
+        return False
+
+
+def _unreadable(problem: str) -> Verdict:
+    reason = f"Part of it cannot be read: {problem}"
+    return Verdict("unknown", reason, None, "damaged-image", None, ("copy or build it again",))
 
 
 def _badness(verdict: Verdict) -> tuple[int, float]:

@@ -13,6 +13,9 @@ from cukiln.targets.facts import Version
 from cukiln.targets.target import Target
 from cukiln.toolchain.tools import Assembler
 
+_OPTION_ERROR = re.compile(
+    r"[Uu]nknown option|[Ii]nvalid (value|option)|for option|Optimized debug"
+)
 _NO_DEADLINE = pool.Deadline(None, 0)
 
 
@@ -51,13 +54,11 @@ def assemble(
         cubin, log = pool.call(worker, deadline, "assemble", ptx.encode(), words)
     if cubin:
         return cubin, log
-    if options.others and re.search(
-        r"Unknown option|Invalid value|not defined for option|nvalid option", log
-    ):
+    if not re.search(r"line [0-9]+;", log) and _OPTION_ERROR.search(log):
         raise InputError(
             f"{tool} refuses an option",
             cause="invalid-option",
-            evidence=f"Given: {' '.join(options.others)}",
+            evidence=f"Given: {' '.join(options.for_ptxas())}",
             fix="correct it or leave it out",
             log=log,
         )

@@ -195,6 +195,7 @@ class _Compiler:
             "--generate-line-info": request.lineinfo and not request.debug,
             "--diag-error=47": attempt.strict_macros and bool(request.defines),
             "--device-as-default-execution-space": attempt.default_device,
+            "--std=c++17": version.major < 12 and not any("--std=" in it for it in request.options),
             "--no-cache": version >= (12, 9),  # or NVRTC starts the driver, and can lose its log
             "--fdevice-syntax-only": syntax_only and version >= (12, 4),
         }

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cukiln.errors import InputError
 
@@ -25,7 +25,7 @@ _FRONT_END = re.compile(
 )
 _OURS = re.compile(
     r"arch|gpu-name|gpu-architecture|gencode|o|output-file|c|compile-only|m|machine|e|entry|h|help"
-    r"|V|version|optf|options-file|apply-controls|ias|input-as-string|rdc|ewp|astoolspatch"
+    r"|V|version|optf|options-file|apply-controls|ias|input-as-string|rdc|ewp|astoolspatch|list-\w+"
 )
 
 
@@ -44,6 +44,13 @@ class PtxOptions:
     @property
     def affect_code(self) -> bool:
         return self not in (PtxOptions(), PtxOptions(verbose=True))
+
+    def over(self, base: "PtxOptions") -> "PtxOptions":
+        """These options, with the other's wherever these say nothing."""
+        names = {it.partition("=")[0] for it in self.others}
+        others = *(it for it in base.others if it.partition("=")[0] not in names), *self.others
+        given = {key: it for key, it in vars(self).items() if it is not None and it is not False}
+        return replace(replace(base, **given), others=others)
 
     def for_ptxas(self) -> list[str]:
         settings = ((f"--{each[-1]}", getattr(self, name)) for name, each in _SPELLINGS.items())

@@ -9,10 +9,26 @@ from cukiln.targets.facts import ARCHITECTURES
 from cukiln.targets.target import parse_target
 
 _NOISE = re.compile(
-    r"NVIDIA|GEFORCE|GRID|GPU|NVGPU|TI|SUPER|D|V2|LAPTOP|MOBILE|NOTEBOOK|WITH|MAX|Q|DESIGN|SFF|OEM"
+    r"NVIDIA|GEFORCE|TESLA|GRID|GPU|NVGPU|TI|SUPER|D|V2|LAPTOP|MOBILE|NOTEBOOK|WITH|MAX|Q|DESIGN|SFF|OEM"
     r"|GENERATION|EDITION|WORKSTATION|SERVER|TENSOR|CORE|SXM\d*|PCIE|NVL\d*|DGXS|LS|HBM\d*E?|3E"
-    r"|\d+G|\d*GB|MIG|COLLECTORS|DEVELOPER|KIT"
+    r"|\d+[GQC]|AC|\d*GB|MIG|COLLECTORS|DEVELOPER|KIT"
 )
+
+# Words that people leave out of a name.
+_BRANDS = {
+    "RTX",
+    "GTX",
+    "GT",
+    "QUADRO",
+    "PRO",
+    "JETSON",
+    "AGX",
+    "NX",
+    "DGX",
+    "ADA",
+    "BLACKWELL",
+    "PASCAL",
+}
 
 with open(os.path.join(os.path.dirname(__file__), "products.toml"), "rb") as _file:
     PRODUCTS: dict[int, list[str]] = {int(sm): names for sm, names in tomllib.load(_file).items()}
@@ -37,7 +53,16 @@ def parse_gpu(text: str) -> int | None:
         )
     # Every word must count: "RTX PRO 6000 Rubin" is not a Blackwell card with a word to spare.
     exact = [(name, sm) for known, name, sm in _KNOWN if words == known]
-    matches = exact or [(name, sm) for known, name, sm in _KNOWN if words < known]
+    generation = [
+        (describe_architecture(sm), sm)
+        for sm, it in ARCHITECTURES.items()
+        if {it.generation.upper()} == words and sm in PRODUCTS
+    ]
+    shortened = [
+        (name, sm) for known, name, sm in _KNOWN if words < known and known - words <= _BRANDS
+    ]
+    # A Quadro 6000 is not a Quadro RTX 6000, but ten years older.
+    matches = exact or generation or ([] if "QUADRO" in words else shortened)
     by_sm = {sm: name for name, sm in reversed(matches)}
     if len(by_sm) > 1:
         raise InputError(
