@@ -2,20 +2,23 @@
 
 import warnings
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from cukiln.api.settings import machine_of, pin_of, seconds_of
-from cukiln.builder import source as builder
 from cukiln.compat.rules import Machine, gpu_refusal
-from cukiln.compiler.build import Build
 from cukiln.compiler.request import Defines, StrPath, make_request, strings_of
 from cukiln.errors import DriverError, FallbackWarning, InputError, LoadError, ToolkitError
 from cukiln.log import log
 from cukiln.runtime import devices
 from cukiln.runtime.devices import Device
 from cukiln.runtime.driver import installed_version
-from cukiln.runtime.module import Code, Module
 from cukiln.targets.facts import Version, parse_driver
 from cukiln.targets.target import Target, parse_target
+
+# The builder and the launcher are imported in the functions, while `jit` waits for the driver.
+if TYPE_CHECKING:
+    from cukiln.compiler.build import Build
+    from cukiln.runtime.module import Module
 
 
 def compile(
@@ -31,7 +34,7 @@ def compile(
     toolkit: StrPath | None = None,
     driver: str | None = None,
     timeout: float | None = None,
-) -> Build:
+) -> "Build":
     """Compile CUDA C++ to a cubin, or fetch it from the cache. With a target, no GPU is needed.
 
     `source` is a file if it is a Path, and code if it is a str.
@@ -44,6 +47,8 @@ def compile(
     `driver` is the oldest driver that must accept the result; the default is this machine's.
     `timeout` stops the compile after that many seconds.
     """
+    import cukiln.builder.source as builder
+
     request = make_request(
         source,
         defines=defines,
@@ -81,7 +86,7 @@ def jit(
     toolkit: StrPath | None = None,
     device: int | Device | None = None,
     timeout: float | None = None,
-) -> Module:
+) -> "Module":
     """Compile as `compile` does, and load the result on a GPU: by default the current one."""
     options = tuple(strings_of("options", options))
     request = make_request(
@@ -95,6 +100,10 @@ def jit(
     )
     how = pin_of(toolkit), seconds_of(timeout)
     gpu = devices.device(device)
+    gpu._context.create_meanwhile()
+    import cukiln.builder.source as builder
+    import cukiln.runtime.module as modules
+
     machine = machine_of(gpu)
     if target is None:
         build = builder.build_for_machine(request, machine, *how)
@@ -117,8 +126,8 @@ def jit(
             warnings.warn(message, FallbackWarning, stacklevel=2)
     log(f"loading {origin}")
     image = build.ptx.encode() if made_for.virtual else build.cubin
-    return Module(
-        Code(image, build.kernels, build.variables, origin, build.log, options), gpu, build
+    return modules.Module(
+        modules.Code(image, build.kernels, build.variables, origin, build.log, options), gpu, build
     )
 
 

@@ -174,8 +174,9 @@ class _Lookup:
         return digest(self.key, tuple(survey.states.items()), headers)
 
     def _footprints(self) -> Iterator[_Footprint]:
-        if b"include" not in self.request.source:  # as a rule, this spares reading the manifest
-            yield [], False
+        source = self.request.source
+        if len(self.request.roots) == 1 and b'include "' not in source:
+            yield [], b"include" in source  # no header of the user's, as a rule: spare the manifest
         yield from self._manifest()
 
     def _manifest(self) -> list[_Footprint]:

@@ -1,8 +1,10 @@
 """A GPU, through its primary context: the one that PyTorch, CuPy and JAX use too."""
 
+import contextlib
 import ctypes
 import operator
 import sys
+import threading
 from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_void_p
 from enum import IntEnum
@@ -45,6 +47,17 @@ class Context:
     def handle(self) -> int:
         """Made at first use: it takes time and memory, and compiling needs none."""
         return int(self.driver.get(c_void_p, "cuDevicePrimaryCtxRetain", self._device))
+
+    def create_meanwhile(self) -> None:
+        """Start making it on another thread, since that takes longer than a cache hit and all its
+        imports. A failure is left for the first use to meet again."""
+
+        def create() -> None:
+            with contextlib.suppress(DriverError):
+                _ = self.handle
+
+        if "handle" not in vars(self):
+            threading.Thread(target=create, name="cukiln-context").start()
 
     @cached_property
     def device_name(self) -> str:
