@@ -4,6 +4,7 @@ It is not built for the stable ABI, which in Python 3.11 lacks the fast calling 
 """
 
 import sys
+from glob import glob
 
 from setuptools import Extension, setup
 
@@ -12,7 +13,7 @@ setup(
         Extension(
             "cukiln.runtime._launcher",
             sources=["src/cukiln/runtime/_launcher.c"],
-            depends=["src/cukiln/runtime/abi.h"],
+            depends=glob("src/cukiln/runtime/*.h"),
             extra_compile_args=["-fno-plt"] if sys.platform == "linux" else [],
         )
     ],

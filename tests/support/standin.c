@@ -19,16 +19,28 @@ int standin_linked_size;
 // Read by the tests.
 int standin_modules, standin_allocations, standin_streams, standin_events, standin_inits;
 
-struct CUctx_st { int device; size_t stack; } contexts[4] = {{0}, {1}, {2}, {3}};
-struct CUstream_st { int unused; };
-struct CUevent_st { CUstream stream; };
+struct CUctx_st {
+    int device;
+    size_t stack;
+} contexts[4] = {{0}, {1}, {2}, {3}};
+struct CUstream_st {
+    int unused;
+};
+struct CUevent_st {
+    CUstream stream;
+};
 struct CUfunc_st {
     char *name;
     CUmodule module;
     CUfunction next;
     int registers, shared, bound, max_dynamic, carveout, large_clusters, count, sizes[1024];
 };
-struct CUmod_st { char *image, *globals; CUcontext context; CUfunction functions; int id; };
+struct CUmod_st {
+    char *image, *globals;
+    CUcontext context;
+    CUfunction functions;
+    int id;
+};
 
 static __thread CUcontext stack[16];
 static __thread int depth;
@@ -39,8 +51,12 @@ static size_t trace_size;
 static FILE *trace_file;
 static pthread_mutex_t trace_lock = PTHREAD_MUTEX_INITIALIZER;
 
-#define STARTED if (owner != getpid()) return CUDA_ERROR_NOT_INITIALIZED
-#define CURRENT STARTED; if (!depth) return CUDA_ERROR_INVALID_CONTEXT; if (faulted) return faulted
+#define STARTED \
+    if (owner != getpid()) return CUDA_ERROR_NOT_INITIALIZED
+#define CURRENT                                    \
+    STARTED;                                       \
+    if (!depth) return CUDA_ERROR_INVALID_CONTEXT; \
+    if (faulted) return faulted
 #define SM standin_gpus[stack[depth - 1]->device]
 
 static CUresult note(const char *format, ...) {
@@ -83,26 +99,42 @@ CUresult cuGetErrorName(CUresult code, const char **name) {
     return 0;
 }
 CUresult cuGetErrorString(CUresult code, const char **text) { return *text = "stand-in", 0; }
-CUresult cuDeviceGetCount(int *count) { STARTED; return *count = standin_gpu_count, 0; }
-CUresult cuDeviceGet(CUdevice *device, int index) { STARTED; return *device = index, 0; }
+CUresult cuDeviceGetCount(int *count) {
+    STARTED;
+    return *count = standin_gpu_count, 0;
+}
+CUresult cuDeviceGet(CUdevice *device, int index) {
+    STARTED;
+    return *device = index, 0;
+}
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
     return snprintf(name, size, "Stand-in %d", device), 0;
 }
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
     switch (which) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return *value = standin_gpus[device] / 10, 0;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return *value = standin_gpus[device] % 10, 0;
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: return *value = 1024, 0;
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: return *value = 64, 0;
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: return *value = 0x7FFFFFFF, 0;
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return *value = 65535, 0;
-    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK: return *value = 65536, 0;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return *value = 132, 0;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return *value = 227 * 1024, 0;
-    default: return CUDA_ERROR_INVALID_VALUE;
+        case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+            return *value = standin_gpus[device] / 10, 0;
+        case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+            return *value = standin_gpus[device] % 10, 0;
+        case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+        case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+        case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
+            return *value = 1024, 0;
+        case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z:
+            return *value = 64, 0;
+        case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
+            return *value = 0x7FFFFFFF, 0;
+        case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+        case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z:
+            return *value = 65535, 0;
+        case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
+            return *value = 65536, 0;
+        case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+            return *value = 132, 0;
+        case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+            return *value = 227 * 1024, 0;
+        default:
+            return CUDA_ERROR_INVALID_VALUE;
     }
 }
 
@@ -110,12 +142,24 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     STARTED;
     return *context = &contexts[device], 0;
 }
-CUresult cuCtxGetCurrent(CUcontext *context) { STARTED; return *context = depth ? stack[depth - 1] : 0, 0; }
-CUresult cuCtxGetDevice(CUdevice *device) { CURRENT; return *device = stack[depth - 1]->device, 0; }
+CUresult cuCtxGetCurrent(CUcontext *context) {
+    STARTED;
+    return *context = depth ? stack[depth - 1] : 0, 0;
+}
+CUresult cuCtxGetDevice(CUdevice *device) {
+    CURRENT;
+    return *device = stack[depth - 1]->device, 0;
+}
 CUresult cuCtxPushCurrent(CUcontext context) { return stack[depth++] = context, 0; }
 CUresult cuCtxPopCurrent(CUcontext *context) { return *context = stack[--depth], 0; }
-CUresult cuCtxSynchronize(void) { CURRENT; return note("{\"call\": \"synchronize\"}"); }
-CUresult cuCtxGetLimit(size_t *value, CUlimit limit) { CURRENT; return *value = stack[depth - 1]->stack, 0; }
+CUresult cuCtxSynchronize(void) {
+    CURRENT;
+    return note("{\"call\": \"synchronize\"}");
+}
+CUresult cuCtxGetLimit(size_t *value, CUlimit limit) {
+    CURRENT;
+    return *value = stack[depth - 1]->stack, 0;
+}
 CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
     CURRENT;
     if (limit != CU_LIMIT_STACK_SIZE || value > 512 * 1024) return CUDA_ERROR_INVALID_VALUE;
@@ -129,7 +173,8 @@ static Elf64_Shdr *section(const char *image, const char *prefix, const char *na
     Elf64_Shdr *all = (Elf64_Shdr *)(image + header->e_shoff);
     for (int i = 0; i < header->e_shnum; i++) {
         const char *own = image + all[header->e_shstrndx].sh_offset + all[i].sh_name;
-        if (!strncmp(own, prefix, strlen(prefix)) && !strcmp(own + strlen(prefix), name)) return &all[i];
+        if (!strncmp(own, prefix, strlen(prefix)) && !strcmp(own + strlen(prefix), name))
+            return &all[i];
     }
     return NULL;
 }
@@ -152,7 +197,8 @@ static void read_info(CUfunction function, const char *prefix, const char *name,
         if (record[1] == 0x2F && data[0] == index) function->registers = data[1];
         if (record[1] == 0x05) function->bound = data[0] * data[1] * data[2];
         if (record[1] == 0x17 || record[1] == 0x45) {
-            function->sizes[data[1] & 0xFFFF] = record[1] == 0x17 ? data[2] >> 18 : data[2] & 0xFFFF;
+            function->sizes[data[1] & 0xFFFF] =
+                record[1] == 0x17 ? data[2] >> 18 : data[2] & 0xFFFF;
             function->count++;
         }
     }
@@ -169,31 +215,35 @@ CUresult cuModuleLoadDataEx(CUmodule *out, const void *image, unsigned count, CU
     const Elf64_Ehdr *header = image;
     size_t size = strlen(image) + 1;
     if (is_cubin(image)) {
-        int sm = (header->e_ident[EI_ABIVERSION] == 7 ? header->e_flags : header->e_flags >> 8) & 0xFF;
+        int sm =
+            (header->e_ident[EI_ABIVERSION] == 7 ? header->e_flags : header->e_flags >> 8) & 0xFF;
         if (sm / 10 != SM / 10 || sm > SM) return CUDA_ERROR_NO_BINARY_FOR_GPU;
         size = header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr);
     }
     CUmodule module = *out = calloc(1, sizeof *module);
-    *module = (struct CUmod_st){memcpy(malloc(size), image, size), calloc(64, 1024), stack[depth - 1],
-                                .id = ++module_ids};
+    *module = (struct CUmod_st){memcpy(malloc(size), image, size), calloc(64, 1024),
+                                stack[depth - 1], .id = ++module_ids};
     standin_modules++;
     return note("{\"call\": \"load\", \"form\": \"%s\"}", is_cubin(image) ? "cubin" : "ptx");
 }
 CUresult cuModuleUnload(CUmodule module) {
     CURRENT;
-    for (CUfunction it = module->functions, next; it; it = next) next = it->next, free(it->name), free(it);
+    for (CUfunction it = module->functions, next; it; it = next)
+        next = it->next, free(it->name), free(it);
     free(module->image), free(module->globals), free(module);
     return standin_modules--, 0;
 }
 CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name) {
     CURRENT;
     unsigned index = 0;
-    if (!(is_cubin(module->image) ? (void *)symbol(module->image, name, &index) : strstr(module->image, name)))
+    if (!(is_cubin(module->image) ? (void *)symbol(module->image, name, &index)
+                                  : strstr(module->image, name)))
         return CUDA_ERROR_NOT_FOUND;
     for (*out = module->functions; *out; *out = (*out)->next)
         if (!strcmp((*out)->name, name)) return CUDA_SUCCESS;
     CUfunction function = *out = malloc(sizeof *function);
-    *function = (struct CUfunc_st){strdup(name), module, module->functions, 8, 0, 1024, .carveout = -1};
+    *function =
+        (struct CUfunc_st){strdup(name), module, module->functions, 8, 0, 1024, .carveout = -1};
     module->functions = function;
     if (is_cubin(module->image)) {
         read_info(function, ".nv.info", "", index);
@@ -216,15 +266,19 @@ CUresult cuLinkCreate(unsigned count, CUjit_option *options, void **values, CUli
     CURRENT;
     for (unsigned i = 0; i < count; i++) {
         if (options[i] == CU_JIT_INFO_LOG_BUFFER)
-            strcpy(values[i], "Function properties for hungry\n    8 bytes stack frame, 4 bytes spill stores, 4 bytes spill loads");
-        if (options[i] == CU_JIT_ERROR_LOG_BUFFER && standin_load_status) strcpy(values[i], "the driver's own log");
+            strcpy(values[i],
+                   "Function properties for hungry\n    8 bytes stack frame, 4 bytes spill stores, "
+                   "4 bytes spill loads");
+        if (options[i] == CU_JIT_ERROR_LOG_BUFFER && standin_load_status)
+            strcpy(values[i], "the driver's own log");
         note("{\"call\": \"option\", \"key\": %d, \"value\": %zu}", options[i], (size_t)values[i]);
     }
     return *state = malloc(1), 0;
 }
-CUresult cuLinkAddData(CUlinkState state, CUjitInputType type, void *data, size_t size, const char *name,
-                       unsigned count, CUjit_option *options, void **values) {
-    return type != CU_JIT_INPUT_PTX || strlen(data) >= size ? CUDA_ERROR_INVALID_VALUE : standin_load_status;
+CUresult cuLinkAddData(CUlinkState state, CUjitInputType type, void *data, size_t size,
+                       const char *name, unsigned count, CUjit_option *options, void **values) {
+    return type != CU_JIT_INPUT_PTX || strlen(data) >= size ? CUDA_ERROR_INVALID_VALUE
+                                                            : standin_load_status;
 }
 CUresult cuLinkComplete(CUlinkState state, void **cubin, size_t *size) {
     return *cubin = standin_linked, *size = standin_linked_size, 0;
@@ -237,20 +291,27 @@ static int max_threads(CUfunction function) {
 }
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) {
     switch (which) {
-    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return *value = max_threads(function), 0;
-    case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: return *value = function->shared, 0;
-    case CU_FUNC_ATTRIBUTE_NUM_REGS: return *value = function->registers, 0;
-    default: return CUDA_ERROR_INVALID_VALUE;
+        case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+            return *value = max_threads(function), 0;
+        case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES:
+            return *value = function->shared, 0;
+        case CU_FUNC_ATTRIBUTE_NUM_REGS:
+            return *value = function->registers, 0;
+        default:
+            return CUDA_ERROR_INVALID_VALUE;
     }
 }
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
     switch (which) {
-    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
-        if (value + function->shared > 227 * 1024) return CUDA_ERROR_INVALID_VALUE;
-        return function->max_dynamic = value, 0;
-    case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: return function->carveout = value, 0;
-    case CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED: return function->large_clusters = value, 0;
-    default: return CUDA_ERROR_INVALID_VALUE;
+        case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+            if (value + function->shared > 227 * 1024) return CUDA_ERROR_INVALID_VALUE;
+            return function->max_dynamic = value, 0;
+        case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
+            return function->carveout = value, 0;
+        case CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED:
+            return function->large_clusters = value, 0;
+        default:
+            return CUDA_ERROR_INVALID_VALUE;
     }
 }
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
@@ -258,7 +319,8 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
     return *blocks = 2048 / threads, 0;
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **arguments, void **extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **arguments,
+                          void **extra) {
     CURRENT;
     if (function->module->context != stack[depth - 1]) return CUDA_ERROR_INVALID_HANDLE;
     size_t threads = (size_t)c->blockDimX * c->blockDimY * c->blockDimZ;
@@ -268,11 +330,14 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **a
     if ((int)threads > max_threads(function)) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
     unsigned cluster[3] = {0}, cooperative = 0, programmatic = 0;
     for (CUlaunchAttribute *it = c->attrs; it < c->attrs + c->numAttrs; it++) {
-        if (it->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) memcpy(cluster, &it->value.clusterDim, 12);
-        else if (it->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) cooperative = it->value.cooperative;
+        if (it->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            memcpy(cluster, &it->value.clusterDim, 12);
+        else if (it->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+            cooperative = it->value.cooperative;
         else if (it->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
             programmatic = it->value.programmaticStreamSerializationAllowed;
-        else return CUDA_ERROR_INVALID_VALUE;
+        else
+            return CUDA_ERROR_INVALID_VALUE;
     }
     if (cluster[0] * cluster[1] * cluster[2] > 8 && !function->large_clusters)
         return CUDA_ERROR_INVALID_CLUSTER_SIZE;
@@ -282,14 +347,17 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **a
     char *end = hex;
     *end = 0;
     for (int i = 0; i < function->count; i++, end += sprintf(end, " "))
-        for (int k = 0; k < function->sizes[i]; k++) end += sprintf(end, "%02x", ((unsigned char *)arguments[i])[k]);
-    return note("{\"call\": \"launch\", \"kernel\": \"%s\", \"module\": %d, \"device\": %d, "
-                "\"grid\": [%u, %u, %u], \"block\": [%u, %u, %u], \"shared\": %u, \"stream\": %zu, "
-                "\"cluster\": [%u, %u, %u], \"cooperative\": %u, \"programmatic\": %u, "
-                "\"carveout\": %d, \"arguments\": \"%s\"}",
-                function->name, function->module->id, stack[depth - 1]->device, c->gridDimX, c->gridDimY,
-                c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ, c->sharedMemBytes, (size_t)c->hStream,
-                cluster[0], cluster[1], cluster[2], cooperative, programmatic, function->carveout, hex);
+        for (int k = 0; k < function->sizes[i]; k++)
+            end += sprintf(end, "%02x", ((unsigned char *)arguments[i])[k]);
+    return note(
+        "{\"call\": \"launch\", \"kernel\": \"%s\", \"module\": %d, \"device\": %d, "
+        "\"grid\": [%u, %u, %u], \"block\": [%u, %u, %u], \"shared\": %u, \"stream\": %zu, "
+        "\"cluster\": [%u, %u, %u], \"cooperative\": %u, \"programmatic\": %u, "
+        "\"carveout\": %d, \"arguments\": \"%s\"}",
+        function->name, function->module->id, stack[depth - 1]->device, c->gridDimX, c->gridDimY,
+        c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ, c->sharedMemBytes,
+        (size_t)c->hStream, cluster[0], cluster[1], cluster[2], cooperative, programmatic,
+        function->carveout, hex);
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
@@ -299,34 +367,72 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
     *address = (CUdeviceptr)memset(aligned_alloc(256, size + 255 & ~255), 0xAB, size);
     return standin_allocations++, 0;
 }
-CUresult cuMemFree(CUdeviceptr address) { CURRENT; return free((void *)address), standin_allocations--, 0; }
-CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t size) { CURRENT; return memset((void *)to, byte, size), 0; }
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) { CURRENT; return memcpy((void *)to, from, size), 0; }
-CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) { CURRENT; return memcpy(to, (void *)from, size), 0; }
+CUresult cuMemFree(CUdeviceptr address) {
+    CURRENT;
+    return free((void *)address), standin_allocations--, 0;
+}
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t size) {
+    CURRENT;
+    return memset((void *)to, byte, size), 0;
+}
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
+    CURRENT;
+    return memcpy((void *)to, from, size), 0;
+}
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
+    CURRENT;
+    return memcpy(to, (void *)from, size), 0;
+}
 // The tests' made-up addresses carry their device above bit 40.
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute which, CUdeviceptr address) {
-    if (which != CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL || address >> 40 > 3) return CUDA_ERROR_INVALID_VALUE;
+    if (which != CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL || address >> 40 > 3)
+        return CUDA_ERROR_INVALID_VALUE;
     return *(int *)value = address >> 40, 0;
 }
 
-CUresult cuStreamCreate(CUstream *stream, unsigned flags) { CURRENT; return *stream = malloc(8), standin_streams++, 0; }
-CUresult cuStreamDestroy(CUstream stream) { CURRENT; return free(stream), standin_streams--, 0; }
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+    CURRENT;
+    return *stream = malloc(8), standin_streams++, 0;
+}
+CUresult cuStreamDestroy(CUstream stream) {
+    CURRENT;
+    return free(stream), standin_streams--, 0;
+}
 CUresult cuStreamSynchronize(CUstream stream) {
     CURRENT;
     return note("{\"call\": \"synchronize\", \"stream\": %zu}", (size_t)stream);
 }
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     CURRENT;
-    return note("{\"call\": \"wait\", \"stream\": %zu, \"on\": %zu}", (size_t)stream, (size_t)event->stream);
+    return note("{\"call\": \"wait\", \"stream\": %zu, \"on\": %zu}", (size_t)stream,
+                (size_t)event->stream);
 }
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     return *status = stream == standin_capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : 0, 0;
 }
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { return 0; }
-CUresult cuEventCreate(CUevent *event, unsigned flags) { CURRENT; return *event = malloc(8), standin_events++, 0; }
-CUresult cuEventDestroy(CUevent event) { CURRENT; return free(event), standin_events--, 0; }
-CUresult cuEventRecord(CUevent event, CUstream stream) { CURRENT; return event->stream = stream, 0; }
-CUresult cuEventQuery(CUevent event) { CURRENT; return standin_busy ? CUDA_ERROR_NOT_READY : 0; }
-CUresult cuEventSynchronize(CUevent event) { CURRENT; return 0; }
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    CURRENT;
+    return *event = malloc(8), standin_events++, 0;
+}
+CUresult cuEventDestroy(CUevent event) {
+    CURRENT;
+    return free(event), standin_events--, 0;
+}
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    CURRENT;
+    return event->stream = stream, 0;
+}
+CUresult cuEventQuery(CUevent event) {
+    CURRENT;
+    return standin_busy ? CUDA_ERROR_NOT_READY : 0;
+}
+CUresult cuEventSynchronize(CUevent event) {
+    CURRENT;
+    return 0;
+}
 #undef cuEventElapsedTime
-CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) { CURRENT; return *milliseconds = 1.5f, 0; }
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    CURRENT;
+    return *milliseconds = 1.5f, 0;
+}

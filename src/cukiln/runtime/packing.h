@@ -1,0 +1,184 @@
+// Checks a call's arguments, and packs them for the driver.
+//
+// It accepts only what is plainly right: an exact Python number in range, or a contiguous array
+// on the right device whose type Python has approved for that parameter before. Anything else goes
+// to the methods of `Kernel` in kernel.py, which hold the rules and the error messages.
+#pragma once
+
+#include <Python.h>
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "views.h"
+
+enum { SLOT_ALIGNMENT = 16 };
+enum { NO_DTYPE = 0, ANY_DTYPE = UINT32_MAX };
+
+typedef struct {
+    // 'p'ointer, signed 'i'nteger, 'u'nsigned, integer of either sig'n', 'f'loat, 'b'ool, '?' for
+    // an integer or a float, or 'x' for the rest
+    int kind;
+    int takes_arrays, writes;
+    Py_ssize_t size, offset;
+    uint64_t misalignment;       // the address bits that must be clear
+    uint32_t dtype;              // the last one that Python approved
+    PyObject *type, *framework;  // of the last array passed; `frameworks` keeps both alive
+    DLExchangeTable *table;
+} Parameter;
+
+typedef struct {
+    PyObject_HEAD
+    Driver driver;
+    void *context, *function;
+    PyObject *code;  // keeps `function` loaded
+    int device, carveout;
+    Py_ssize_t count, bytes;
+    Parameter *parameters;
+} Kernel;
+
+// Device memory of cukiln's own: the base of `Buffer`.
+typedef struct {
+    PyObject_HEAD
+    unsigned long long address;
+    int device;
+    unsigned dtype;
+} Memory;
+
+// An array or address that the user has excused from some checks.
+typedef struct {
+    PyObject_HEAD
+    PyObject *target;
+    char any_dtype;
+} Relaxed;
+
+// The stream that a call's arrays belong to, and the last framework that was asked for it.
+typedef struct {
+    PyObject *framework;
+    void *stream;
+} Affinity;
+
+typedef enum { FAILED = -1, UNUSUAL, PACKED } Outcome;
+
+static PyTypeObject *MemoryType, *RelaxedType;
+static PyObject *frameworks;  // array type -> Framework, filled by Python
+
+// Python will meet the same error again and explain it; an interrupt must get through.
+static Outcome leave_to_python(void) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) return FAILED;
+    PyErr_Clear();
+    return UNUSUAL;
+}
+
+static bool denies(PyObject *array, const char *question) {
+    PyObject *answer = PyObject_CallMethod(array, question, NULL);
+    if (!answer) PyErr_Clear();
+    Py_XDECREF(answer);
+    return answer == Py_False;
+}
+
+static Outcome pack_pointer(Kernel *kernel, Parameter *parameter, PyObject *value,
+                            uint64_t *address, Affinity *affinity) {
+    bool any_layout = Py_IS_TYPE(value, RelaxedType), any_dtype = false;
+    if (any_layout) {
+        any_dtype = ((Relaxed *)value)->any_dtype;
+        value = ((Relaxed *)value)->target;
+    }
+    if (value == Py_None || (any_dtype && PyLong_CheckExact(value))) {
+        *address = value == Py_None ? 0 : PyLong_AsUnsignedLongLong(value);
+        return PyErr_Occurred() ? leave_to_python() : PACKED;
+    }
+
+    View view;
+    PyObject *type = (PyObject *)Py_TYPE(value), *framework = parameter->framework;
+    if (type != parameter->type && (framework = PyDict_GetItem(frameworks, type))) {
+        parameter->type = type;
+        parameter->framework = framework;
+        parameter->table = table_of(framework);
+    }
+    DLExchangeTable *table = parameter->table;
+    if (framework) {
+        if (read_array(framework, table, value, &view) != 0) return leave_to_python();
+        // A table does not tell that a tensor, or its imaginary part, is conjugated lazily.
+        if (table && (view.dtype & 0xFF) == DL_COMPLEX && !denies(value, "is_conj")) return UNUSUAL;
+        if (table && !view.contiguous && !denies(value, "is_neg")) return UNUSUAL;
+    } else if (PyObject_TypeCheck(value, MemoryType)) {
+        Memory *memory = (Memory *)value;
+        view = (View){memory->address, DL_CUDA, memory->device, memory->dtype, .contiguous = true};
+    } else {
+        return UNUSUAL;
+    }
+    bool plainly_right =
+        view.device_type == DL_CUDA && view.device == kernel->device &&
+        (any_dtype || parameter->dtype == ANY_DTYPE || view.dtype == parameter->dtype) &&
+        (any_layout || view.contiguous) && !(view.address & parameter->misalignment) &&
+        !((view.read_only || view.copied) && parameter->writes);
+    if (!plainly_right) return UNUSUAL;
+
+    if (framework && framework != affinity->framework) {
+        void *stream;
+        if (read_stream(framework, table, kernel->device, &stream) != 0) return leave_to_python();
+        if (affinity->framework && stream != affinity->stream) return UNUSUAL;
+        *affinity = (Affinity){framework, stream};
+    }
+    *address = view.address;
+    return PACKED;
+}
+
+static bool pack_number(const Parameter *parameter, PyObject *value, char *slot) {
+    long long integer = 0;
+    bool is_integer = PyLong_CheckExact(value) || PyBool_Check(value);
+    if (is_integer) {
+        int overflow;
+        integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+        if (overflow) return false;
+    }
+    int kind = parameter->kind;
+    if (kind == '?') kind = is_integer ? 'n' : 'f';
+    if (kind == 'n') kind = integer < 0 ? 'i' : 'u';
+    if (kind == 'f') {
+        if (!is_integer && !PyFloat_CheckExact(value)) return false;
+        double number = is_integer ? (double)integer : PyFloat_AS_DOUBLE(value);
+        if (parameter->size == sizeof(double)) {
+            *(double *)slot = number;
+            return true;
+        }
+        if (isfinite(number) && fabs(number) > FLT_MAX) return false;
+        *(float *)slot = (float)number;
+        return true;
+    }
+    if (!is_integer || kind == 'x') return false;
+    int bits = kind == 'b' ? 1 : 8 * (int)parameter->size - (kind == 'i');
+    if (integer < 0 && kind != 'i') return false;
+    if (bits < 63 && (integer < 0 ? ~integer : integer) >> bits) return false;
+    *(long long *)slot = integer;  // little-endian: the driver reads only the low bytes
+    return true;
+}
+
+static Outcome pack_in_python(Kernel *kernel, Py_ssize_t index, PyObject *value, char *slot) {
+    PyObject *bytes = PyObject_CallMethod((PyObject *)kernel, "_pack", "nO", index, value);
+    if (!bytes) return FAILED;
+    bool fits = PyBytes_Check(bytes) && PyBytes_Size(bytes) == kernel->parameters[index].size;
+    if (fits)
+        memcpy(slot, PyBytes_AsString(bytes), PyBytes_Size(bytes));
+    else
+        PyErr_SetString(PyExc_SystemError, "_pack returned the wrong number of bytes");
+    Py_DECREF(bytes);
+    return fits ? PACKED : FAILED;
+}
+
+// `slots` is followed by the memory that they point into.
+static Outcome pack(Kernel *kernel, PyObject *const *arguments, void **slots, Affinity *affinity) {
+    Outcome outcome = PACKED;
+    for (Py_ssize_t index = 0; index < kernel->count && outcome == PACKED; index++) {
+        Parameter *parameter = &kernel->parameters[index];
+        PyObject *value = arguments[index];
+        char *slot = slots[index] = (char *)(slots + kernel->count) + parameter->offset;
+        bool is_value = PyLong_Check(value) || PyFloat_CheckExact(value) || PyBytes_Check(value);
+        if (parameter->kind == 'p' || (parameter->takes_arrays && !is_value))
+            outcome = pack_pointer(kernel, parameter, value, (uint64_t *)slot, affinity);
+        else if (!pack_number(parameter, value, slot))
+            outcome = pack_in_python(kernel, index, value, slot);
+    }
+    return outcome;
+}
