@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from cukiln.api.settings import machine_of, pin_of, seconds_of
+from cukiln.binary.signature import VAGUE_DTYPES
 from cukiln.compat.rules import Machine, gpu_refusal
 from cukiln.compiler.request import Defines, StrPath, make_request, strings_of
 from cukiln.errors import DriverError, FallbackWarning, InputError, LoadError, ToolkitError
@@ -121,7 +122,7 @@ def jit(
             message = f"Loading {origin}. Install a newer toolkit for faster loads and code."
             warnings.warn(message, FallbackWarning, stacklevel=2)
     for name, kernel in build.kernels.items():
-        if any(it.dtype in ("integer", "unknown") for it in kernel.parameters):
+        if any(it.dtype in VAGUE_DTYPES for it in kernel.parameters):
             message = f"The parameter types of {name} cannot be found out; only sizes are checked."
             warnings.warn(message, FallbackWarning, stacklevel=2)
     log(f"loading {origin}")

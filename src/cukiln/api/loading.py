@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cukiln.api.settings import machine_of, pin_of, seconds_of
 from cukiln.binary.cubin import Cubin
-from cukiln.binary.image import Entry, Image, Unit
+from cukiln.binary.image import DEVICE_FORMATS, Entry, Image, Unit
 from cukiln.binary.parameters import by_name, with_signature, with_types
 from cukiln.binary.ptx import Ptx
 from cukiln.binary.reader import Source, read_image
@@ -100,7 +100,7 @@ def load(
 def _only_unit(image: Image) -> Unit:
     if not image.units:
         raise no_gpu_code(image)
-    if len(image.units) > 1 or image.format not in ("PTX", "cubin", "fatbin"):
+    if len(image.units) > 1 or image.format not in DEVICE_FORMATS:
         raise InputError(
             f"{image.name} is a {image.format} of {len(image.units)} modules, not one image",
             cause="not-an-image",

@@ -15,6 +15,8 @@ from cukiln.targets.facts import Version, toolkit_of_ptx
 from cukiln.targets.target import Target
 
 MAX_ENTRY_BYTES = 1 << 30
+# The formats that are GPU code themselves, and not a host file or package that holds some.
+DEVICE_FORMATS = ("PTX", "cubin", "fatbin")
 _LZ4_BEST_RATIO = 255
 
 

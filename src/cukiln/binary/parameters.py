@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from cukiln.binary import cxx
-from cukiln.binary.signature import DTYPE_SIZES, KernelInfo, Parameter
+from cukiln.binary.signature import DTYPE_SIZES, VAGUE_DTYPES, KernelInfo, Parameter
 from cukiln.errors import InputError
 
 _QUALIFIER = re.compile(
@@ -129,7 +129,7 @@ def _from_type(text: str, known: Parameter) -> Parameter:
         return Parameter(shown, size, dtype, size, alignment)
     if known.size == 8 and (item.endswith("&") or "(*" in item):
         return Parameter(shown, 8, "void", pointer=True, const=const)
-    if known.dtype not in ("unknown", "integer"):
+    if known.dtype not in VAGUE_DTYPES:
         return known
     # An enum takes integers and a struct its bytes, but a typedef in a template could be anything.
     return replace(known, type=shown, dtype=known.dtype if "::type" in item else "integer")

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# All that compiled code tells of some parameters. Only their size is certain.
+VAGUE_DTYPES = ("integer", "unknown")
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -25,7 +28,7 @@ class Parameter:
     @property
     def takes_arrays(self) -> bool:
         """Compiled code often cannot tell a pointer from a 64-bit number."""
-        return self.pointer or (self.size == 8 and self.dtype in ("integer", "unknown"))
+        return self.pointer or (self.size == 8 and self.dtype in VAGUE_DTYPES)
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}".rstrip()

@@ -61,7 +61,7 @@ def judge_machine(machine: Machine) -> Verdict | None:
         reason = f"This driver is older than the GPU, which needs {first_driver(known.first)}."
         return _fails("driver-older-than-gpu", "NO_DEVICE", reason)
     if known.last_driver and machine.driver > known.last_driver:
-        last = RELEASES[known.last_driver].first_driver[:3]
+        last = RELEASES[known.last_driver].branch
         reason = f"Drivers after branch {last} no longer support {known.generation} GPUs."
         return _fails("driver-dropped-gpu", "NO_DEVICE", reason)
     return None

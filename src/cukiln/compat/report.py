@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cukiln.binary.image import Entry, Image, Unit
+from cukiln.binary.image import DEVICE_FORMATS, Entry, Image, Unit
 from cukiln.compat.loaders import Loader, Verdict, judge_machine, judge_unit
 from cukiln.compat.rules import Machine
 from cukiln.errors import InputError
@@ -78,16 +78,14 @@ class Checker:
         fix = list(verdict.fix)
         if verdict.verdict in ("fails", "partial"):
             fix += self._other_driver(machine, verdict)
-            is_loadable = (
-                self._image.format in ("PTX", "cubin", "fatbin") and self._loader == "driver"
-            )
+            is_loadable = self._image.format in DEVICE_FORMATS and self._loader == "driver"
             if is_loadable and Checker(self._image, "cukiln")._judge(machine).runs:
                 fix.append("load it with cukiln.load")
         return _result(machine, verdict, fix)
 
     def check_with_lowest_driver(self, machine: Machine) -> Result:
         """The best verdict that the GPU can have, with the oldest driver that gives it."""
-        tried = {it: self._judge(_with_driver(machine, it)) for it in RELEASES}
+        tried = self._under_each_driver(machine)
         workable = [it for it in tried if not judge_machine(_with_driver(machine, it))] or [
             max(tried)
         ]
@@ -97,6 +95,9 @@ class Checker:
                 _result(machine, tried[workable[-1]], tried[workable[-1]].fix), driver=None
             )
         return _result(_with_driver(machine, lowest), tried[lowest], tried[lowest].fix)
+
+    def _under_each_driver(self, machine: Machine) -> dict[Version, Verdict]:
+        return {it: self._judge(_with_driver(machine, it)) for it in RELEASES}
 
     def _judge(self, machine: Machine) -> Verdict:
         if verdict := judge_machine(machine):
@@ -140,7 +141,7 @@ class Checker:
 
     def _other_driver(self, machine: Machine, verdict: Verdict) -> list[str]:
         """The nearest driver that does better: the lowest newer one, or else an older branch."""
-        tried = {it: self._judge(_with_driver(machine, it)) for it in RELEASES}
+        tried = self._under_each_driver(machine)
         better = [
             driver
             for driver, it in tried.items()
@@ -150,7 +151,7 @@ class Checker:
             lowest = min(newer, key=lambda it: (tried[it].share_failing, it))
             return [f"update the driver to {RELEASES[lowest].first_driver} or later"]
         if better:
-            return [f"go back to a driver of branch {RELEASES[max(better)].first_driver[:3]}"]
+            return [f"go back to a driver of branch {RELEASES[max(better)].branch}"]
         return []
 
 

@@ -92,7 +92,7 @@ def _pairs(words: Iterator[str]) -> Iterator[tuple[str, str]]:
     """Each option's name and value, whether joined (`-Ia`, `-I=a`, `-I a`) or in two words."""
     for word in filter(None, map(str.strip, words)):
         if not word.startswith("-"):
-            raise _bad(word, "An option starts with a dash.", "join it to its option with =")
+            raise refusal_of(word, "An option starts with a dash.", "join it to its option with =")
         if word[:2] in _WITH_VALUE:
             name, value = word[:2], word[2:].removeprefix("=").strip()
         else:
@@ -100,19 +100,19 @@ def _pairs(words: Iterator[str]) -> Iterator[tuple[str, str]]:
             name, _, value = word.partition("=") if "=" in head else (head, "", tail.strip())
         name = _WITH_VALUE.get(name, name)
         if not value and name in _WITH_VALUE.values() and not (value := next(words, "")):
-            raise _bad(word, "It needs a value.", "add one after it")
+            raise refusal_of(word, "It needs a value.", "add one after it")
         if name != "--ptxas-options" and re.search(r"\s(-[DIU]\S|--[a-z]+[-_=])", value):
-            raise _bad(word, "It holds several options.", "make each an item of its own")
+            raise refusal_of(word, "It holds several options.", "make each an item of its own")
         yield name, value
 
 
 def _refuse_unsafe(option: str) -> None:
     bare = option.lstrip("-")
     if (refusal := _REFUSED.get(bare.partition("=")[0])) and bare not in _DEFAULTS:
-        raise _bad(option, *refusal)
+        raise refusal_of(option, *refusal)
 
 
-def _bad(option: str, reason: str, fix: str) -> InputError:
+def refusal_of(option: str, reason: str, fix: str) -> InputError:
     return InputError(
         f"The option {option} is refused", cause="invalid-option", evidence=reason, fix=fix
     )

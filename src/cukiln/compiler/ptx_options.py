@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cukiln.errors import InputError
+from cukiln.compiler.options import refusal_of
 
 _MAX_REGISTERS = 255
 # The options that every assembler has, by their spellings. ptxas is given the last.
@@ -73,22 +73,22 @@ def parse_ptx_options(options: Sequence[str]) -> PtxOptions:
     while words:
         word = words.pop(0)
         if not word.startswith("-"):
-            raise _refused(word, "An option starts with a dash.", "join it to its option with =")
+            raise refusal_of(word, "An option starts with a dash.", "join it to its option with =")
         if "=" not in word and words and not words[0].startswith("-"):
             word += f"={words.pop(0)}"
         name, _, value = re.sub(r"^-O(?=[0-9])", "O=", word).lstrip("-").partition("=")
         if setting := _SETTING_OF.get(name):
             number = _number(word, value, *_RANGES[setting]) if setting in _RANGES else True
             if (value and number is True) or settings.setdefault(setting, number) != number:
-                raise _refused(word, "It has a stray value, or two values.", "give it once")
+                raise refusal_of(word, "It has a stray value, or two values.", "give it once")
         elif _FRONT_END.fullmatch(name) and name != "Ofc":
-            raise _refused(
+            raise refusal_of(
                 word,
                 "It belongs to the stage from C++ to PTX, and this code is past that.",
                 "pass it when you compile the source, to cukiln.jit, cukiln.compile or nvcc",
             )
         elif _OURS.fullmatch(name):
-            raise _refused(
+            raise refusal_of(
                 word, "cukiln sets the target, the input and the output.", "leave it out"
             )
         else:
@@ -98,11 +98,5 @@ def parse_ptx_options(options: Sequence[str]) -> PtxOptions:
 
 def _number(word: str, text: str, lowest: int, highest: int) -> int:
     if not re.fullmatch(r"[0-9]{1,3}", text) or not lowest <= int(text) <= highest:
-        raise _refused(word, f"It takes a number from {lowest} to {highest}.", "correct it")
+        raise refusal_of(word, f"It takes a number from {lowest} to {highest}.", "correct it")
     return int(text)
-
-
-def _refused(option: str, reason: str, fix: str) -> InputError:
-    return InputError(
-        f"The option {option} is refused", cause="invalid-option", evidence=reason, fix=fix
-    )

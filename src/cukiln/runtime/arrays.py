@@ -5,7 +5,7 @@ import numbers
 from ctypes import byref, c_int
 from typing import Any, NamedTuple
 
-from cukiln.binary.signature import Parameter
+from cukiln.binary.signature import VAGUE_DTYPES, Parameter
 from cukiln.runtime import _launcher, dtypes
 from cukiln.runtime.devices import Device, whole_number
 from cukiln.runtime.driver import Driver
@@ -14,7 +14,7 @@ from cukiln.runtime.values import MismatchError
 
 _HOST, CUDA, _MANAGED = 1, 2, 13  # DLPack's device types
 _POINTER_DEVICE = 9
-ANY_DTYPE = ("void", "integer", "unknown")
+ANY_DTYPE = ("void", *VAGUE_DTYPES)
 _COMPLEX_AS_PAIRS = {"float32": "complex64", "float64": "complex128"}
 
 

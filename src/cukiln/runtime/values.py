@@ -5,7 +5,7 @@ import numbers
 import struct
 from typing import Any
 
-from cukiln.binary.signature import DTYPE_SIZES, Parameter
+from cukiln.binary.signature import DTYPE_SIZES, VAGUE_DTYPES, Parameter
 
 _FLOATS = {"float16": "<e", "float32": "<f", "float64": "<d"}
 _RECORD = "ctypes.Structure, NumPy record or bytes"
@@ -24,7 +24,7 @@ def native_kind(parameter: Parameter) -> str:
     """The letter by which the native launcher knows how to pack this parameter itself."""
     if parameter.pointer:
         return "p"
-    if parameter.dtype in ("integer", "unknown"):
+    if parameter.dtype in VAGUE_DTYPES:
         is_native = parameter.size in (4, 8)
         return "x" if not is_native else "n" if parameter.dtype == "integer" else "?"
     if DTYPE_SIZES.get(parameter.dtype) != parameter.size or parameter.size > 8:
@@ -44,7 +44,7 @@ def is_plain(value: object) -> bool:
 
 def pack(parameter: Parameter, value: Any) -> bytes:
     dtype = parameter.dtype
-    if dtype in ("integer", "unknown"):
+    if dtype in VAGUE_DTYPES:
         return _by_size(parameter, value)
     if dtype not in DTYPE_SIZES or dtype.startswith("float8"):
         if (

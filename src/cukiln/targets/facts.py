@@ -27,6 +27,10 @@ class Release(NamedTuple):
     ptx: Version
     first_driver: str
 
+    @property
+    def branch(self) -> int:
+        return int(self.first_driver[:3])
+
 
 class Architecture(NamedTuple):
     generation: str
@@ -59,7 +63,7 @@ SUFFIXES: dict[str, tuple[int, Version]] = {
 }
 TEGRA = frozenset(number for number, it in ARCHITECTURES.items() if it.is_tegra)
 # Branches are five apart, and a Windows driver's number runs up to four above its branch's.
-_NEXT_BRANCH = int(RELEASES[NEWEST].first_driver[:3]) + 5
+_NEXT_BRANCH = RELEASES[NEWEST].branch + 5
 
 
 def architectures_of(toolkit: Version) -> frozenset[int]:
@@ -94,5 +98,5 @@ def parse_driver(text: str) -> Version:
         )
     if (number := int(branch[1])) >= _NEXT_BRANCH:
         return Version(NEWEST.major, NEWEST.minor + 1)
-    reached = [cuda for cuda, it in RELEASES.items() if int(it.first_driver[:3]) <= number]
+    reached = [cuda for cuda, it in RELEASES.items() if it.branch <= number]
     return max(reached, default=Version(8, 0))
