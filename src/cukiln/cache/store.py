@@ -89,6 +89,10 @@ class Store:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
 
+    def remove(self, kind: str, key: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self.path(kind, key))
+
     def folder(self, kind: str, key: str) -> str | None:
         """A folder for files that other tools must find, or None if none can be made."""
         try:
