@@ -9,15 +9,16 @@ __version__ = "0.1.0"
 # Each name is imported at its first use, so that `import cukiln` costs next to nothing.
 _HOMES = {
     "api.checking": "check inspect",
-    "api.compiling": "compile jit",
+    "api.compiling": "compile compile_many jit",
     "api.loading": "load",
     "binary.image": "Entry Image",
+    "builder.variants": "Variant",
     "compat.report": "Report Result",
     "binary.signature": "KernelInfo Parameter VariableInfo",
     "compiler.build": "Build",
     "errors": (
         "ArgumentError CompileError CompileTimeoutError CompilerCrashError Diagnostic DriverError "
-        "Error FallbackWarning InputError LaunchError LoadError NotFoundError ToolkitError"
+        "Error FallbackWarning Frame InputError LaunchError LoadError NotFoundError ToolkitError"
     ),
     "runtime._launcher": "Launch",
     "runtime.arrays": "pointer strided",

@@ -2,6 +2,7 @@
 from cukiln.api.checking import check as check
 from cukiln.api.checking import inspect as inspect
 from cukiln.api.compiling import compile as compile
+from cukiln.api.compiling import compile_many as compile_many
 from cukiln.api.compiling import jit as jit
 from cukiln.api.loading import load as load
 from cukiln.binary.image import Entry as Entry
@@ -9,6 +10,7 @@ from cukiln.binary.image import Image as Image
 from cukiln.binary.signature import KernelInfo as KernelInfo
 from cukiln.binary.signature import Parameter as Parameter
 from cukiln.binary.signature import VariableInfo as VariableInfo
+from cukiln.builder.variants import Variant as Variant
 from cukiln.compat.report import Report as Report
 from cukiln.compat.report import Result as Result
 from cukiln.compiler.build import Build as Build
@@ -20,6 +22,7 @@ from cukiln.errors import Diagnostic as Diagnostic
 from cukiln.errors import DriverError as DriverError
 from cukiln.errors import Error as Error
 from cukiln.errors import FallbackWarning as FallbackWarning
+from cukiln.errors import Frame as Frame
 from cukiln.errors import InputError as InputError
 from cukiln.errors import LaunchError as LaunchError
 from cukiln.errors import LoadError as LoadError

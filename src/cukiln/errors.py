@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # C0 and C1 controls but tab and newline, and the surrogates that stand for undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_ERRORS_SHOWN = 20
 
 
 def printable(text: str) -> str:
@@ -19,14 +20,65 @@ def fix_lines(fix: str) -> list[str]:
     return [f"Fix: {fix}"] if fix else []
 
 
+def nearest(word: object, known: Iterable[str]) -> str:
+    """The fix for a misspelt word."""
+    import difflib
+
+    close = difflib.get_close_matches(str(word).lower(), known := sorted(known), n=1)
+    return f"use {close[0]!r}" if close else f"use one of: {', '.join(known)}"
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A line of a function, as one step in a chain of inlined calls."""
+
+    function: str
+    file: str
+    line: int
+
+
 @dataclass(frozen=True)
 class Diagnostic:
-    """One compiler message. `file` and `line` are None where the compiler gave no place."""
+    """One compiler message. `file` and `line` are None where it has no place in the source.
+
+    `count` is how often the compiler gave it, `excerpt` is the line's text, and `notes` are the
+    compiler's further lines. `inline_chain` leads from the faulty code out to the kernel. A known
+    trap has a `cause` and a `fix`. `targets` is filled in where several were compiled at once.
+    """
 
     file: str | None
     line: int | None
     severity: str  # "error", "warning" or "remark"
     message: str
+    count: int = 1
+    excerpt: str = ""
+    column: int | None = None
+    notes: tuple[str, ...] = ()
+    inline_chain: tuple[Frame, ...] = ()
+    cause: str = ""
+    fix: str = ""
+    targets: tuple[str, ...] = ()
+
+    @property
+    def headline(self) -> str:
+        place = ":".join(str(it) for it in (self.file, self.line) if it is not None)
+        remarks = [f"{self.count} times"] if self.count > 1 else []
+        remarks += [f"for {', '.join(self.targets)}"] if self.targets else []
+        text = f"{self.severity}: {self.message}" + (f" ({', '.join(remarks)})" if remarks else "")
+        return f"{place}: {text}" if place else text
+
+    def __str__(self) -> str:
+        lines = []
+        if self.excerpt:
+            lines.append(f"{self.line:>4} | {self.excerpt}")
+            if self.column:
+                lines.append(f"{'|':>{max(4, len(str(self.line))) + 2}} {'^':>{self.column}}")
+        lines += self.notes
+        lines += [
+            f"{'inlined into' if depth else 'in'} {it.function} at {it.file}:{it.line}"
+            for depth, it in enumerate(self.inline_chain)
+        ]
+        return printable("\n  ".join([self.headline, *lines]))
 
 
 class Error(Exception):
@@ -53,12 +105,14 @@ class Error(Exception):
         self.log = log
 
     def __str__(self) -> str:
-        details = self.evidence.splitlines()
-        details += fix_lines(self.fix)
+        details = (f"  {line}".rstrip() for line in self._details())
+        return printable("\n".join([f"{self.summary} [{self.cause}]", *details]))
+
+    def _details(self) -> list[str]:
+        details = [*self.evidence.splitlines(), *fix_lines(self.fix)]
         if self.log.strip():
             details += ["Log:", *(f"  {line}" for line in self.log.strip().splitlines())]
-        lines = [f"{self.summary} [{self.cause}]", *(f"  {line}".rstrip() for line in details)]
-        return printable("\n".join(lines))
+        return details
 
 
 class InputError(Error, ValueError):
@@ -73,6 +127,19 @@ class CompileError(Error):
     """The compile failed. `diagnostics` holds the compiler's messages."""
 
     diagnostics: tuple[Diagnostic, ...] = ()
+
+    def _details(self) -> list[str]:
+        """The errors stand in for the log, which can say one thing a hundred times."""
+        errors = [it for it in self.diagnostics if it.severity == "error"]
+        if not errors:
+            return super()._details()
+        said = {replace(it, targets=()).headline for it in errors}
+        details = [it for it in self.evidence.splitlines() if it not in said]
+        for it in errors[:_ERRORS_SHOWN]:
+            details += str(it).splitlines()
+        if (more := len(errors) - _ERRORS_SHOWN) > 0:
+            details.append(f"{more:,} more errors are in its diagnostics and its log.")
+        return details + fix_lines(self.fix)
 
 
 class CompileTimeoutError(CompileError):
@@ -104,4 +171,4 @@ class LaunchError(Error):
 
 
 class FallbackWarning(UserWarning):
-    """The job goes on, but with less than usual: no cache, PTX for a cubin, or fewer checks."""
+    """The job goes on, but with less than usual: no cache, a later variant, or fewer checks."""

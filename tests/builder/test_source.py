@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -216,14 +217,14 @@ def test_damaged_record_is_rebuilt(project, cache, kind, damage):
     for record in records:
         record.write_bytes(damage(record.read_bytes()))
     fingerprints._by_stamps.clear()
-    assert outcome(build(project)) == (11, "hit" if kind == "fingerprints" else "miss")
+    assert outcome(build(project)) == (11, "miss" if kind == "entries" else "hit")
     assert outcome(build(project)) == (11, "hit")
 
 
 def test_hit_equals_miss(project):
     touch(project / "first/v.h", f"#warning kept\n__constant__ short table[4];\n{ONE}")
     miss, hit = build(project), build(project)
-    assert vars(hit) == vars(miss) | {"cached": True}
+    assert hit == replace(miss, cached=True)
     assert "kept" in hit.log
     assert hit.kernels["probe"].signature == "probe(int* out)"
 

@@ -101,9 +101,8 @@ def test_error_is_placed_in_the_right_one_of_two_headers_with_one_name(compile_,
     with pytest.raises(cukiln.CompileError) as caught:
         compile_(tree(tmp_path, files) / "k.cu", include_dirs=[tmp_path / "lib"])
     first = caught.value.diagnostics[0]
-    assert first == cukiln.Diagnostic(
-        str(tmp_path / "lib/util.h"), 2, "error", 'identifier "nope" is undefined'
-    )
+    assert first.headline == f'{tmp_path}/lib/util.h:2: error: identifier "nope" is undefined'
+    assert first.excerpt[first.column - 1 :] == "nope;"
     assert "int x = nope;" in caught.value.log
     assert "cukiln-" not in caught.value.log
 
@@ -130,7 +129,7 @@ def test_error_is_placed_in_the_right_one_of_two_headers_with_one_name(compile_,
             "rename the define T",
         ),
         (WGMMA, {}, "needs-suffixed-target", "compile for sm_90a"),
-        ('__global__ void k() { asm("nonsense;"); }', {}, "compile-error", "nonsense"),
+        ('__global__ void k() { asm("nonsense;"); }', {}, "invalid-ptx", "nonsense"),
         ("__global__ void k() {", {}, "compile-error", 'expected a "}"'),
         ("__global__ void k() {}", {"names": ["k<int>"]}, "kernel-not-found", "k<int>"),
         (

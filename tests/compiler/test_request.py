@@ -66,7 +66,7 @@ def test_options_that_bear_on_the_key_are_understood_in_every_spelling(options):
         ({"include_dirs": Path("a")}, "include_dirs must be a list"),
         ({"options": ["-arch=sm_80"]}, "target="),
         ({"options": ["--pch"]}, "precompiled header"),
-        ({"options": ["-rdc=true"]}, "no loadable cubin"),
+        ({"options": ["-rdc=true"]}, "pass a list of sources"),
         ({"options": ["-Xptxas", "-v,--options-file=x"]}, "behind the cache's back"),
         ({"options": ["-DA=1 -DB=2"]}, "several options"),
         ({"options": ["-UN"], "defines": {"N": 1}}, "both defined and undefined"),

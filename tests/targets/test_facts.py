@@ -5,6 +5,7 @@ from support.toolkits import wheel
 
 import cukiln
 from cukiln.compiler import pool
+from cukiln.compiler.deadline import NO_DEADLINE
 from cukiln.targets.facts import NEWEST, RELEASES, parse_driver
 from cukiln.targets.target import Target, parse_target
 
@@ -15,7 +16,7 @@ def test_tables_agree_with_the_compiler(major):
     if toolkit.version > NEWEST:
         pytest.skip(f"CUDA {toolkit.version} is newer than the tables")
     assert toolkit.architectures == set(
-        pool.call(pool.nvrtc_of(toolkit), pool.Deadline(None, 0), "architectures")
+        pool.call(pool.nvrtc_of(toolkit), NO_DEADLINE, "architectures")
     )
     ptx = cukiln.compile("__global__ void k() {}", "sm_90", toolkit=toolkit.root).ptx
     assert f".version {RELEASES[toolkit.version].ptx}\n" in ptx

@@ -1,152 +1,143 @@
-"""`compile` and `jit`: source to a build, and on to a module."""
+"""`compile`, `compile_many` and `jit`: source to a build, and on to a module."""
 
-import warnings
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
-from cukiln.api.settings import machine_of, pin_of, seconds_of
-from cukiln.binary.signature import VAGUE_DTYPES
+from cukiln.api.orders import Settings, Sources, order_of, task_of, terms_of
+from cukiln.api.settings import machine_of, pin_of
+from cukiln.builder.order import Goal, Task
 from cukiln.compat.rules import Machine, gpu_refusal
-from cukiln.compiler.request import Defines, StrPath, make_request, strings_of
-from cukiln.errors import DriverError, FallbackWarning, InputError, LoadError, ToolkitError
-from cukiln.log import log
+from cukiln.compiler.request import strings_of, wrong
+from cukiln.errors import Error, LoadError
 from cukiln.runtime import devices
 from cukiln.runtime.devices import Device
-from cukiln.runtime.driver import installed_version
-from cukiln.targets.facts import Version, parse_driver
 from cukiln.targets.target import Target, parse_target
 
 # The builder and the launcher are imported in the functions, while `jit` waits for the driver.
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from cukiln.compiler.build import Build
     from cukiln.runtime.module import Module
 
+Targets = list[str] | tuple[str, ...]
 
+
+@overload
 def compile(
-    source: StrPath,
+    source: Sources,
     target: str | None = None,
     *,
-    defines: Defines | None = None,
-    include_dirs: Iterable[StrPath] = (),
-    options: Iterable[str] = (),
-    names: Iterable[str] = (),
-    debug: bool = False,
-    lineinfo: bool = False,
-    toolkit: StrPath | None = None,
     driver: str | None = None,
-    timeout: float | None = None,
-) -> "Build":
+    **settings: Unpack[Settings],
+) -> "Build": ...
+@overload
+def compile(
+    source: Sources, target: Targets, *, driver: str | None = None, **settings: Unpack[Settings]
+) -> "list[Build]": ...
+def compile(
+    source: Sources,
+    target: str | Targets | None = None,
+    *,
+    driver: str | None = None,
+    **settings: Unpack[Settings],
+) -> "Build | list[Build]":
     """Compile CUDA C++ to a cubin, or fetch it from the cache. With a target, no GPU is needed.
 
-    `source` is a file if it is a Path, and code if it is a str.
-    `target` is as `sm_90` or `sm_90a`; the default is the current GPU's.
+    `source` is a file if it is a Path, and code if it is a str. A list of them is linked, and may
+    hold PTX, LTO IR and relocatable code too.
+    `target` is as `sm_90` or `sm_90a`; the default is the current GPU's. A list of targets is
+    compiled in parallel, and gives a list of builds.
+    `driver` is the oldest driver that must accept the result; the default is this machine's.
     `defines` come before every header, and the source may not redefine one.
-    `options` are NVRTC's; each is applied or refused.
+    `include_dirs` are searched for headers.
+    `options` are the compiler's; each is applied or refused.
     `names` are the templates to instantiate, as `reduce<float>`.
     `debug` and `lineinfo` are nvcc's `-G` and `-lineinfo`.
+    `optimize` is `full`, or `quick` for a much shorter compile and slower code.
+    `compiler` is `nvrtc`, or `nvcc` for a source that needs host headers.
+    `lto` optimises across the parts of a list.
+    `variants` are alternatives, of which the first that fits is built. With `fallback`, one that
+    fails gives a warning and the next is tried.
+    `max_registers`, `max_spill_bytes` and `max_stack_bytes` fail a build that exceeds them.
     `toolkit` pins a CUDA version or folder, as `CUKILN_TOOLKIT` does.
-    `driver` is the oldest driver that must accept the result; the default is this machine's.
     `timeout` stops the compile after that many seconds.
+    `refresh` compiles again, whatever the cache holds.
     """
-    import cukiln.builder.source as builder
+    order = order_of(source, settings)
+    if not isinstance(target, (list, tuple)):
+        import cukiln.builder.produce as builder
 
-    request = make_request(
-        source,
-        defines=defines,
-        include_dirs=include_dirs,
-        options=options,
-        names=names,
-        debug=debug,
-        lineinfo=lineinfo,
-    )
-    how = pin_of(toolkit), seconds_of(timeout)
-    named_driver = None if driver is None else parse_driver(str(driver))
-    if target is None:
-        return builder.build_for_machine(request, _this_machine(named_driver), *how)
-    wanted = parse_target(str(target))
-    if not named_driver and (local_driver := installed_version()):
-        try:
-            return builder.build_for_target(request, wanted, local_driver, *how)
-        except ToolkitError as error:
-            if error.cause not in ("driver-older-than-runtime", "ptx-newer-than-driver"):
-                raise
-            log("this machine's driver cannot run the result; compiling for another machine")
-    return builder.build_for_target(request, wanted, named_driver, *how)
+        return builder.produce(task_of(order, target, driver, settings))
+    from cukiln.builder.many import all_or_error, produce_all
+
+    if not target:
+        raise wrong("target", "a target, or a list of at least one", target)
+    tasks = [task_of(order, str(it), driver, settings) for it in target]
+    return all_or_error(tasks, produce_all(tasks, f"Compiling {order.name}"))
+
+
+def compile_many(
+    jobs: Iterable[Mapping[str, Any]],
+    *,
+    executor: "Executor | None" = None,
+    return_exceptions: bool = False,
+    **shared: Any,
+) -> "list[Build | Error]":
+    """Compile in parallel. Each job is a dict of `compile`'s arguments, laid over the `shared`.
+
+    `executor` is any `concurrent.futures.Executor`; the default is this machine's cores. Its
+    workers need cukiln and the same compiler, but not the sources.
+    Every job is finished and cached before the first error is raised. With `return_exceptions`,
+    each error takes its build's place instead.
+    """
+    from cukiln.builder.many import produce_all
+
+    tasks = []
+    for job in jobs:
+        if not isinstance(job, Mapping) or "source" not in (settings := {**shared, **job}):
+            raise wrong("Each job", 'a dict with a "source"', job)
+        source, target, driver = (settings.pop(it, None) for it in ("source", "target", "driver"))
+        tasks.append(task_of(order_of(source, settings), target, driver, settings))
+    results = produce_all(tasks, "Compiling", executor)
+    for result in results:
+        if isinstance(result, Error) and not return_exceptions:
+            raise result
+    return results
 
 
 def jit(
-    source: StrPath,
+    source: Sources,
     target: str | None = None,
     *,
-    defines: Defines | None = None,
-    include_dirs: Iterable[StrPath] = (),
-    options: Iterable[str] = (),
-    names: Iterable[str] = (),
-    debug: bool = False,
-    lineinfo: bool = False,
-    toolkit: StrPath | None = None,
     device: int | Device | None = None,
-    timeout: float | None = None,
+    **settings: Unpack[Settings],
 ) -> "Module":
-    """Compile as `compile` does, and load the result on a GPU: by default the current one."""
-    options = tuple(strings_of("options", options))
-    request = make_request(
-        source,
-        defines=defines,
-        include_dirs=include_dirs,
-        options=options,
-        names=names,
-        debug=debug,
-        lineinfo=lineinfo,
-    )
-    how = pin_of(toolkit), seconds_of(timeout)
+    """Compile as `compile` does, and load the result on a GPU: by default the current one.
+
+    With `optimize="tiered"` it returns a quick build, and moves its kernels over to the full one
+    when that is ready.
+    """
+    settings["options"] = options = tuple(strings_of("options", settings.get("options", ())))
+    order, terms = order_of(source, settings), terms_of(settings)
     gpu = devices.device(device)
     gpu._context.create_meanwhile()
-    import cukiln.builder.source as builder
-    import cukiln.runtime.module as modules
+    import cukiln.api.jitting as jitting
 
-    machine = machine_of(gpu)
-    if target is None:
-        build = builder.build_for_machine(request, machine, *how)
-    else:
-        wanted = parse_target(str(target))
-        _refuse_unless_runs(wanted, gpu, machine)
-        build = builder.build_for_target(request, wanted, machine.driver, *how)
+    machine, pin = machine_of(gpu), pin_of(settings.get("toolkit"))
+    goal = Goal(machine, pin)
+    if target is not None:
+        goal = Goal(_that_runs(parse_target(str(target)), gpu, machine), pin, machine.driver)
+    task = Task(order, goal, terms)
+    if settings.get("optimize") == "tiered":
+        from cukiln.api.tiers import tiered
 
-    made_for = parse_target(build.target)
-    form = "PTX, which the driver compiled," if made_for.virtual else "a cubin"
-    origin = f"{form} for {build.target} from CUDA {build.toolkit}"
-    if target is None and (made_for.virtual or made_for.number != machine.gpu):
-        origin += f", since no usable toolkit knows {gpu.target}"
-        if made_for.virtual:
-            message = f"Loading {origin}. Install a newer toolkit for faster loads and code."
-            warnings.warn(message, FallbackWarning, stacklevel=2)
-    for name, kernel in build.kernels.items():
-        if any(it.dtype in VAGUE_DTYPES for it in kernel.parameters):
-            message = f"The parameter types of {name} cannot be found out; only sizes are checked."
-            warnings.warn(message, FallbackWarning, stacklevel=2)
-    log(f"loading {origin}")
-    image = build.ptx.encode() if made_for.virtual else build.cubin
-    return modules.Module(
-        modules.Code(image, build.kernels, build.variables, origin, build.log, options), gpu, build
-    )
+        return tiered(task, gpu, options)
+    return jitting.module_of(task, gpu, options)
 
 
-def _this_machine(driver: Version | None) -> Machine:
-    try:
-        machine = machine_of(devices.device())
-    except DriverError as error:
-        raise InputError(
-            "No target was given, and there is no GPU to take one from",
-            cause="invalid-target",
-            evidence=error.summary,
-            fix='name one: target="sm_90", or --target sm_90',
-        ) from error
-    return Machine(machine.gpu, driver or machine.driver)
-
-
-def _refuse_unless_runs(target: Target, gpu: Device, machine: Machine) -> None:
-    """Before the compile, which may be long."""
+def _that_runs(target: Target, gpu: Device, machine: Machine) -> Target:
+    """Checked before the compile, which may be long."""
     if refusal := gpu_refusal(target, machine.gpu):
         raise LoadError(
             f"Code for {target} cannot run on {gpu.name} ({gpu.target})",
@@ -154,3 +145,4 @@ def _refuse_unless_runs(target: Target, gpu: Device, machine: Machine) -> None:
             evidence=refusal.reason,
             fix=[*refusal.fix, "leave the target out"],
         )
+    return target

@@ -1,7 +1,7 @@
 """`load`: compiled code to a module, by the rules that `check` reports."""
 
 import os
-import re
+import time
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -20,6 +20,7 @@ from cukiln.compat.loaders import Verdict, judge_unit, usable_assemblers
 from cukiln.compat.machines import in_environment
 from cukiln.compat.report import Checker, no_gpu_code, nothing_in
 from cukiln.compat.rules import Machine
+from cukiln.compiler.deadline import Deadline
 from cukiln.compiler.ptx_options import PtxOptions, parse_ptx_options
 from cukiln.compiler.request import StrPath, strings_of
 from cukiln.errors import FallbackWarning, InputError, LoadError, printable
@@ -88,9 +89,7 @@ def load(
             stage = _Stage(entry.read(), f"a cubin for {entry.target}")
         cubin = _validated(stage.cubin, image, entry)
         kernels = _kernels(cubin, unit, entry, signatures or {})
-        variables = {
-            it.name: it for it in cubin.variables if re.fullmatch(r"(?!__)[\w:]+", it.name)
-        }
+        variables = cubin.named_variables
     _require_register_limit(kernels.values(), settings, stage.log)
     origin = stage.origin if unit.is_bare else f"entry {entry.index} of the fatbin: {stage.origin}"
     log(f"loading {origin}")
@@ -140,7 +139,9 @@ def _assemble(
         warnings.warn(printable(message), FallbackWarning, stacklevel=3)
         settings = replace(settings, others=())
     if tool:
-        done = ptx_builder.assemble_locally(tool, text, target, settings, timeout)
+        done = ptx_builder.assemble_locally(
+            tool, text, target, settings, Deadline(timeout, time.monotonic())
+        )
     elif settings.others:
         raise InputError(
             f"The driver's compiler has no option {settings.others[0]}",

@@ -95,6 +95,11 @@ class Cubin:
             if kind in _OBJECTS and size and home in homes
         )
 
+    @property
+    def named_variables(self) -> dict[str, VariableInfo]:
+        """Those that a source could have named."""
+        return {it.name: it for it in self.variables if re.fullmatch(r"(?!__)[\w:]+", it.name)}
+
     @cached_property
     def _symbols(self) -> list[tuple[str, int, int, int, int]]:
         """Each symbol's name, kind, `other`, section and size."""
@@ -135,6 +140,7 @@ class Cubin:
             stack_bytes=0 if stack == _UNBOUNDED_STACK else stack,
             max_threads=math.prod(shapes[_MAX_THREADS]) if _MAX_THREADS in shapes else None,
             cluster=shapes.get(_CLUSTER),
+            recursive=stack == _UNBOUNDED_STACK,
         )
 
     def _contents(self, name: str) -> bytes:

@@ -89,6 +89,19 @@ def split_function(symbol: str) -> tuple[str, str | None]:
     return name, text[index + 1 : -1]
 
 
+def bare_name(name: str) -> str:
+    """A function's name as its definition spells it: `run` for `ns::Loop<4>::run<float>`."""
+    return without_arguments(name).rpartition("::")[2]
+
+
+def without_arguments(name: str) -> str:
+    """What all of a template's instances are called: `ns::Loop::run`."""
+    count = 1
+    while count:
+        name, count = re.subn(r"<[^<>]*>", "", name)
+    return name
+
+
 def split_list(text: str) -> list[str]:
     """Split at the commas that no bracket encloses."""
     items, depth, start = [], 0, 0

@@ -1,6 +1,8 @@
 """The kernels and variables of compiled code, with their C++ types."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
 
 # All that compiled code tells of some parameters. Only their size is certain.
 VAGUE_DTYPES = ("integer", "unknown")
@@ -36,7 +38,11 @@ class Parameter:
 
 @dataclass(frozen=True)
 class KernelInfo:
-    """A kernel's signature and the resources that it uses, which are 0 until PTX is assembled."""
+    """A kernel's signature and the resources that it uses, which are 0 until PTX is assembled.
+
+    `spill_bytes` counts the spill stores of the kernel and the functions that it calls. Only the
+    compiler says it, so it is None for code that was compiled elsewhere.
+    """
 
     name: str
     symbol: str
@@ -46,6 +52,8 @@ class KernelInfo:
     stack_bytes: int
     max_threads: int | None = None  # from __launch_bounds__
     cluster: tuple[int, ...] | None = None  # from __cluster_dims__
+    spill_bytes: int | None = None
+    recursive: bool = False  # so that `stack_bytes` is no bound
 
     @property
     def signature(self) -> str:
@@ -60,6 +68,30 @@ class VariableInfo:
     symbol: str
     dtype: str
     shape: tuple[int, ...]
+
+
+Kernels = Mapping[str, KernelInfo]
+Variables = Mapping[str, VariableInfo]
+
+
+def signatures_to_json(kernels: Kernels, variables: Variables) -> dict[str, Any]:
+    """The form that cache entries and bundles store, so a field may be added but not renamed."""
+    return {
+        "kernels": {name: asdict(it) for name, it in kernels.items()},
+        "variables": {name: asdict(it) for name, it in variables.items()},
+    }
+
+
+def signatures_from_json(fields: Mapping[str, Any]) -> tuple[Kernels, Variables]:
+    kernels = {}
+    for name, it in fields["kernels"].items():
+        parameters = tuple(Parameter(**each) for each in it["parameters"])
+        cluster = it["cluster"] and tuple(it["cluster"])
+        kernels[name] = KernelInfo(**it | {"parameters": parameters, "cluster": cluster})
+    return kernels, {
+        name: VariableInfo(**it | {"shape": tuple(it["shape"])})
+        for name, it in fields["variables"].items()
+    }
 
 
 # Bytes in each kind of number, by its NumPy name.

@@ -1,7 +1,6 @@
 """Assembles PTX once, as a cached stage of the compiler."""
 
 import hashlib
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from cukiln.binary.cubin import Cubin
 from cukiln.binary.region import Region
 from cukiln.cache import fingerprints
 from cukiln.cache.store import Store, default_store, digest
+from cukiln.compiler.deadline import NO_DEADLINE, Deadline
 from cukiln.compiler.ptx_options import PtxOptions
 from cukiln.log import log
 from cukiln.targets.facts import ARCHITECTURES, NEWEST, Version, architectures_of
@@ -59,16 +59,14 @@ def _identify(store: Store, path: str) -> Assembler | None:
 
 
 def assemble_locally(
-    tool: Assembler, ptx: str, target: Target, options: PtxOptions, timeout: float | None
+    tool: Assembler, ptx: str, target: Target, options: PtxOptions, deadline: Deadline
 ) -> Assembled:
     def run() -> tuple[bytes, str]:
-        from cukiln.compiler import assembler, pool
+        from cukiln.compiler import assembler
 
-        return assembler.assemble(
-            tool, ptx, target, options, pool.Deadline(timeout, time.monotonic())
-        )
+        return assembler.assemble(tool, ptx, target, options, deadline)
 
-    return assemble_once(tool.path, ptx, target, options, run)
+    return assemble_once(tool.path, ptx, target, options, run, deadline)
 
 
 def assemble_once(
@@ -77,18 +75,23 @@ def assemble_once(
     target: Target,
     options: PtxOptions,
     run: Callable[[], tuple[bytes, str]],
+    deadline: Deadline = NO_DEADLINE,
 ) -> Assembled:
     """`program` is the file that holds the assembler, and `run` calls it for the cubin and log."""
     store = default_store()
     content = hashlib.sha256(ptx.encode()).hexdigest()
     tool = fingerprints.of_files(store, [program])
     key = digest(_RECIPE, content, str(target), tuple(options.for_ptxas()), tool)
-    if record := store.read("assembled", key):
-        log(f"hit for the PTX: {key}")
-        return Assembled(record["cubin"], record["log"].decode(), True)
-    log(f"miss for the PTX: {key}")
-    cubin, text = run()
-    Cubin(Region.of(cubin))  # raises rather than let a broken one be stored
-    if fingerprints.of_files(store, [program]) == tool:
-        store.write("assembled", key, {"cubin": cubin, "log": text.encode()})
-    return Assembled(cubin, text, False)
+    if not (record := store.read("assembled", key)):
+        from cukiln.cache.claims import claim
+
+        with claim(store, "assembled", key, pause=deadline.check) as turn:
+            if not (record := turn.found):
+                log(f"miss for the PTX: {key}")
+                cubin, text = run()
+                Cubin(Region.of(cubin))  # raises rather than let a broken one be stored
+                if fingerprints.of_files(store, [program]) == tool:
+                    turn.publish({"cubin": cubin, "log": text.encode()})
+                return Assembled(cubin, text, False)
+    log(f"hit for the PTX: {key}")
+    return Assembled(record["cubin"], record["log"].decode(), True)

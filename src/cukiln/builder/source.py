@@ -8,182 +8,130 @@ a manifest is only a hint: a wrong one can cost a compile, but cannot name the w
 import hashlib
 import json
 import os
-import sys
-import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+from cukiln.builder.order import MissError, Terms
 from cukiln.cache import fingerprints
-from cukiln.cache.store import Store, default_store, digest
-from cukiln.compat.rules import Machine
-from cukiln.compiler.build import Build, build_from
+from cukiln.cache.store import default_store, digest
+from cukiln.compiler.build import Build, Inputs, build_from
+from cukiln.compiler.deadline import Deadline
 from cukiln.compiler.files import Place, Survey
 from cukiln.compiler.request import Request
-from cukiln.errors import FallbackWarning, ToolkitError, printable
 from cukiln.log import log
-from cukiln.targets.facts import NEWEST, Version
-from cukiln.targets.target import Target
-from cukiln.toolchain import choose
 from cukiln.toolchain.choose import Choice
-from cukiln.toolchain.find import ROOT_VARIABLES
-from cukiln.toolchain.toolkit import Toolkit
 
 # Stand-ins for the standard headers, which NVRTC lacks.
 _STANDARD_HEADERS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compiler", "include")
 _MANIFEST_LENGTH = 8
 
-# The places that one build looked at, and whether it reached the toolkit's headers.
-_Footprint = tuple[list[Place], bool]
 
-_choices: dict[tuple[object, ...], Choice] = {}
+class Footprint(NamedTuple):
+    """Where one build looked for the user's headers, whether it reached NVRTC's, and the files
+    that nvcc read besides."""
 
-
-def build_for_target(
-    request: Request, target: Target, driver: Version | None, pin: str, timeout: float | None
-) -> Build:
-    def chooser(toolkits: Sequence[Toolkit]) -> Choice:
-        return choose.choose_for_target(toolkits, target, driver)
-
-    return _build(request, (target, driver), chooser, pin, timeout)
+    places: Sequence[Place]
+    reaches_toolkit: bool
+    outside: Sequence[str] = ()
 
 
-def build_for_machine(request: Request, machine: Machine, pin: str, timeout: float | None) -> Build:
-    return _build(request, machine, lambda it: choose.choose_for_machine(it, machine), pin, timeout)
+class Lookup:
+    """One request, with one choice of toolkit and target.
 
+    If it `remembers`, an error in the source is stored and raised again as an entry would be.
+    """
 
-def _build(
-    request: Request,
-    question: object,
-    chooser: Callable[[Sequence[Toolkit]], Choice],
-    pin: str,
-    timeout: float | None,
-) -> Build:
-    started, store = time.monotonic(), default_store()
-    # Finding the toolkits costs more than the rest of a hit, so a hit trusts the last choice.
-    variables = map(os.environ.get, ("PATH", *ROOT_VARIABLES))
-    circumstances = question, pin, *variables, *sys.path
-    if choice := _choices.get(circumstances):
-        try:
-            if build := _Lookup(store, request, choice).find():
-                return build
-        except OSError:
-            log(f"{choice.toolkit} has changed")
-    toolkits = [_with_architectures(store, it) for it in choose.candidates(pin)]
-    choice = _choices[circumstances] = chooser(toolkits)
-    log(choice.reason)
-    try:
-        lookup = _Lookup(store, request, choice)
-        return lookup.find() or lookup.compile(timeout, started)
-    except (FileNotFoundError, PermissionError) as error:
-        raise ToolkitError(
-            f"{choice.toolkit} cannot be read",
-            cause="compiler-unusable",
-            evidence=str(error),
-            fix=["reinstall that toolkit", "pin another with CUKILN_TOOLKIT"],
-        ) from error
-
-
-def _with_architectures(store: Store, toolkit: Toolkit) -> Toolkit:
-    """A toolkit newer than our tables is asked, once, which targets it knows."""
-    if toolkit.version <= NEWEST or not toolkit.libraries:
-        return toolkit
-    key = fingerprints.of_files(store, toolkit.libraries)
-    if not (record := store.read("architectures", key)):
-        from cukiln.compiler import pool
-
-        numbers = pool.call(pool.nvrtc_of(toolkit), pool.Deadline(None, 0), "architectures")
-        store.write("architectures", key, record := {"json": json.dumps(numbers).encode()})
-    return replace(toolkit, architectures=frozenset(json.loads(record["json"])))
-
-
-class _Lookup:
-    """One request, with one choice of toolkit and target, in one store."""
-
-    def __init__(self, store: Store, request: Request, choice: Choice) -> None:
-        self.store, self.request, self.choice = store, request, choice
-        self.system_dirs = _STANDARD_HEADERS, *choice.toolkit.include_dirs
-        self.compiler = fingerprints.of_files(store, choice.toolkit.libraries)
+    def __init__(self, request: Request, choice: Choice, *, remembers: bool = False) -> None:
+        self.request, self.choice, self.remembers = request, choice, remembers
+        self.store, toolkit = default_store(), choice.toolkit
+        self.system_dirs = () if toolkit.nvcc else (_STANDARD_HEADERS, *toolkit.include_dirs)
+        self.compiler = fingerprints.of_files(self.store, toolkit.libraries)
         self.key = digest(
             hashlib.sha256(request.source).hexdigest(),
             request.key_parts(),
             str(choice.target),
             choice.may_specialize,
             self.compiler,
-            request.keeps_paths and (store.root, self.system_dirs),
+            request.keeps_paths and (self.store.root, self.system_dirs),
+            toolkit.nvcc and _nvcc_key_parts(request, choice),
         )
 
+    def get(self, terms: Terms, deadline: Deadline) -> Build:
+        if not terms.refresh and (build := self.find()):
+            return build
+        if terms.cached_only:
+            raise MissError
+        from cukiln.builder.miss import Miss  # a hit needs none of its imports
+
+        return Miss(self, deadline).resolve(terms)
+
     def find(self) -> Build | None:
-        for places, reaches_toolkit in self._footprints():
+        for footprint in self._footprints():
             survey = Survey(self.request.roots)
-            for root, path in places:
+            for root, path in footprint.places:
                 survey.look((root, path))
-            key = self._entry_key(survey, reaches_toolkit, fresh=False)
-            if self.request.keeps_paths and not os.path.isdir(self.store.path("sources", key)):
+            key = self.entry_key(survey, footprint, fresh=False)
+            if self.lacks_sources(key):
                 continue
             if entry := self.store.read("entries", key):
                 log(f"hit for {self.request.name}: {key}")
-                return build_from(entry, self.request.roots, self.choice.reason, cached=True)
+                return self.build(entry, survey, footprint, cached=True)
+            self.raise_remembered(key)
         return None
 
-    def compile(self, timeout: float | None, started: float) -> Build:
-        # Imported here because a hit needs none of them.
-        from cukiln.compiler import nvrtc, pool
-        from cukiln.compiler.job import make_job
-        from cukiln.compiler.scanner import Scan
+    def lacks_sources(self, key: str) -> bool:
+        return self.request.keeps_paths and not os.path.isdir(self.store.path("sources", key))
 
-        request, store = self.request, self.store
-        deadline = pool.Deadline(timeout, started)
-        scan = Scan(request, self.choice.target.number, self.system_dirs, deadline.check)
-        scan.reaches_toolkit |= bool(scan.unsure)
-        key = self._entry_key(scan.survey, scan.reaches_toolkit, fresh=True)
-        log(f"miss for {request.name}: {key}")
-        job = make_job(request, self.choice, scan, self.system_dirs)
-        keep_sources_in = store.folder("sources", key) if request.keeps_paths else None
-        output = nvrtc.compile_job(job, deadline, keep_sources_in)
-        entry = output.to_sections()
-        if (
-            reason := scan.volatile
-            or output.unsure
-            or self._changed(scan.survey, job.system_dirs, key)
-        ):
-            message = f"{request.name} was compiled but not cached: {reason}"
-            warnings.warn(printable(message), FallbackWarning, stacklevel=5)
-        else:
-            store.write("entries", key, entry)
-            self._remember((list(scan.survey.states), scan.reaches_toolkit))
-        return build_from(entry, request.roots, self.choice.reason, cached=False)
+    def raise_remembered(self, key: str) -> None:
+        if self.remembers and (record := self.store.read("failures", key)):
+            from cukiln.builder.failures import recalled
 
-    def _changed(self, survey: Survey, system_dirs: Sequence[str], key: str) -> str:
-        """What changed during the compile, among the files that the mirror does not shield."""
-        for (_, path), state in survey.states.items():
-            if not state and os.path.isabs(path) and os.path.exists(path):
-                return f"{path} appeared during the compile"
-        compiler = fingerprints.of_files(self.store, self.choice.toolkit.libraries)
-        if (compiler, self._entry_key(survey, bool(system_dirs), fresh=True)) != (
-            self.compiler,
-            key,
-        ):
-            return "the toolkit changed during the compile"
-        return ""
+            raise recalled(record)
 
-    def _entry_key(self, survey: Survey, reaches_toolkit: bool, *, fresh: bool) -> str:
-        headers = reaches_toolkit and fingerprints.of_folders(
-            self.store, self.system_dirs, fresh=fresh
+    def build(
+        self, entry: Mapping[str, bytes], survey: Survey, footprint: Footprint, *, cached: bool
+    ) -> Build:
+        request, tools = self.request, self.choice.toolkit.libraries
+        inputs = Inputs(
+            request.path, request.source, request.roots, survey.states, footprint.outside, tools
         )
+        return build_from(entry, request.roots, self.choice.reason, cached=cached, inputs=(inputs,))
+
+    def entry_key(self, survey: Survey, footprint: Footprint, *, fresh: bool) -> str:
+        headers = self.system_headers(footprint, fresh=fresh)
         return digest(self.key, tuple(survey.states.items()), headers)
 
-    def _footprints(self) -> Iterator[_Footprint]:
-        source = self.request.source
-        if len(self.request.roots) == 1 and b'include "' not in source:
-            yield [], b"include" in source  # no header of the user's, as a rule: spare the manifest
-        yield from self._manifest()
+    def system_headers(self, footprint: Footprint, *, fresh: bool) -> str:
+        """The fingerprint of those that are not the user's."""
+        if footprint.outside:
+            from cukiln.compiler.nvcc_setup import with_rivals
 
-    def _manifest(self) -> list[_Footprint]:
-        record = self.store.read("manifests", self.key)
-        return json.loads(record["json"].decode()) if record else []
+            paths = with_rivals(footprint.outside, self.choice.toolkit)
+            return digest(paths, fingerprints.of_files(self.store, paths))
+        if footprint.reaches_toolkit:
+            return fingerprints.of_folders(self.store, self.system_dirs, fresh=fresh)
+        return ""
 
-    def _remember(self, footprint: _Footprint) -> None:
+    def remember(self, footprint: Footprint) -> None:
         texts = dict.fromkeys(map(json.dumps, (footprint, *self._manifest())))
         text = f"[{','.join(list(texts)[:_MANIFEST_LENGTH])}]"
         self.store.write("manifests", self.key, {"json": text.encode()})
+
+    def _footprints(self) -> Iterator[Footprint]:
+        source = self.request.source
+        if self.system_dirs and len(self.request.roots) == 1 and b'include "' not in source:
+            # No header of the user's, as a rule: spare the manifest.
+            yield Footprint([], b"include" in source)
+        yield from self._manifest()
+
+    def _manifest(self) -> list[Footprint]:
+        record = self.store.read("manifests", self.key)
+        return [Footprint(*it) for it in json.loads(record["json"].decode())] if record else []
+
+
+def _nvcc_key_parts(request: Request, choice: Choice) -> tuple[object, ...]:
+    toolkit = choice.toolkit
+    may_name_folders = toolkit.environment or any(
+        it.startswith(("--compiler-", "--system-include")) for it in request.options
+    )
+    return toolkit.host_compiler, toolkit.environment, bool(may_name_folders) and toolkit.folder

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import warnings
 
 import click
 
@@ -25,6 +26,7 @@ def app() -> None:
 def main() -> None:
     """Exit 0: fine. 1: the thing examined is at fault. 2: the call or an input is unusable."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so as to clean up
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         status = app(sys.argv[1:] or ["--help"], "cukiln", standalone_mode=False)
     except click.Abort:  # Ctrl-C

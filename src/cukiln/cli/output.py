@@ -1,14 +1,12 @@
 """Printing. A user's text is never read as markup, and its control characters are spelt out."""
 
 import json
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from cukiln.errors import CompileError, Error, InputError, printable
+from cukiln.errors import CompileError, Diagnostic, Error, fix_lines, printable
 
 if TYPE_CHECKING:
     from cukiln.binary.image import Entry
@@ -70,9 +68,14 @@ def print_kernels(kernels: Iterable["KernelInfo"]) -> None:
     print_table(("Registers", "Shared", "Stack", "Kernel"), rows)
 
 
+def print_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
+    for it in diagnostics:
+        print_text("\n  ".join([str(it), *fix_lines(it.fix)]), to_stderr=True)
+
+
 def kernel_json(kernel: "KernelInfo", *, is_ptx: bool = False) -> dict[str, object]:
     types = [it.type for it in kernel.parameters]
-    resources = "registers", "shared_bytes", "stack_bytes"
+    resources = "registers", "shared_bytes", "stack_bytes", "spill_bytes"
     identity = {"name": kernel.name, "symbol": kernel.symbol, "parameters": types}
     return identity | {name: None if is_ptx else getattr(kernel, name) for name in resources}
 
@@ -107,31 +110,11 @@ def print_error(error: Error, command: str, *, as_json: bool) -> None:
     # The fields that each command always has, so that a reader need not look for an error first.
     promised: dict[str, dict[str, object]] = {
         "compile": {"cache": "miss", "diagnostics": [asdict(it) for it in diagnostics]},
+        "build": {"builds": [], "results": [], "diagnostics": [asdict(it) for it in diagnostics]},
+        "profile": {"hotspots": [], "diagnostics": [asdict(it) for it in diagnostics]},
         "inspect": {"entries": []},
         "check": {"results": []},
     }
     print_json(
         {"error": {name: getattr(error, name) for name in parts}, **promised.get(command, {})}
     )
-
-
-def write_file(path: Path, data: bytes) -> None:
-    """Write all of it or nothing: a build tool must never find half a file."""
-    try:
-        if path.exists() and not path.is_file():  # /dev/null or a pipe, which must stay what it is
-            path.write_bytes(data)
-            return
-        destination = path.resolve()
-        draft = destination.with_name(f".cukiln-{os.urandom(8).hex()}.tmp")
-        try:
-            draft.write_bytes(data)
-            draft.replace(destination)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written",
-            cause="unwritable-file",
-            evidence=f"{error.strerror}.",
-            fix="name a file in a folder that exists and can be written",
-        ) from None

@@ -1,1 +1,1 @@
-"""Turns a job into a build with NVRTC. Knows nothing of the cache."""
+"""Turns a job into a build with NVRTC or nvcc. Knows nothing of the cache."""

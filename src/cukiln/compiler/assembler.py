@@ -1,14 +1,15 @@
 """Runs the tools that work on compiled code: ptxas, nvJitLink and nvdisasm."""
 
 import re
-import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from cukiln.compiler import pool
-from cukiln.compiler.ptx_options import PtxOptions
-from cukiln.errors import CompilerCrashError, Error, InputError, LoadError, ToolkitError
+from cukiln.compiler.deadline import NO_DEADLINE, Deadline
+from cukiln.compiler.programs import run
+from cukiln.compiler.ptx_options import RELOCATABLE, PtxOptions
+from cukiln.errors import Error, InputError, LoadError, ToolkitError
 from cukiln.targets.facts import Version
 from cukiln.targets.target import Target
 from cukiln.toolchain.tools import Assembler
@@ -16,24 +17,23 @@ from cukiln.toolchain.tools import Assembler
 _OPTION_ERROR = re.compile(
     r"[Uu]nknown option|[Ii]nvalid (value|option)|for option|Optimized debug"
 )
-_NO_DEADLINE = pool.Deadline(None, 0)
 
 
 def version_of(path: str) -> Version | None:
     """Ask an assembler. None if it cannot be run, or is too old to say."""
     try:
         if path.endswith("/ptxas"):
-            said = _run([path, "--version"], _NO_DEADLINE).stdout
+            said = run([path, "--version"], NO_DEADLINE).stdout
             release = re.search(r"release ([0-9]+\.[0-9]+)", said)
             return Version.parse(release[1]) if release else None
-        numbers = pool.call(pool.Tool("NvJitLink", (path,), path), _NO_DEADLINE, "version")
+        numbers = pool.call(pool.Tool("NvJitLink", (path,), path), NO_DEADLINE, "version")
     except Error:
         return None
     return Version(*numbers) if numbers else None
 
 
 def assemble(
-    tool: Assembler, ptx: str, target: Target, options: PtxOptions, deadline: pool.Deadline
+    tool: Assembler, ptx: str, target: Target, options: PtxOptions, deadline: Deadline
 ) -> tuple[bytes, str]:
     """The cubin and the log."""
     if options.level == 4:  # the driver's name for the highest level
@@ -43,15 +43,16 @@ def assemble(
         with tempfile.TemporaryDirectory(prefix="cukiln-") as folder:
             Path(folder, "input.ptx").write_text(ptx)
             command = [tool.path, f"--gpu-name={target}", *flags, "input.ptx", "-o", "output"]
-            result = _run(command, deadline, folder)
+            result = run(command, deadline, folder)
             cubin = b"" if result.returncode else Path(folder, "output").read_bytes()
         log = result.stdout
     else:
-        words = [f"-arch={target}", "-no-cache", *(f"-Xptxas={it}" for it in flags)]
+        words = [f"-arch={target}", "-no-cache"]
+        words += ["-r" if it == RELOCATABLE else f"-Xptxas={it}" for it in flags]
         # The linker drops these sections unless it is told of them too.
         words += ["-g"] if options.debug else ["-lineinfo"] if options.lineinfo else []
-        worker = pool.Tool("NvJitLink", (tool.path,), str(tool))
-        cubin, log = pool.call(worker, deadline, "assemble", ptx.encode(), words)
+        parts = [("ptx", ptx.encode(), "input")]
+        cubin, log = pool.call(pool.linker_of(tool), deadline, "link", parts, words)
     if cubin:
         return cubin, log
     if not re.search(r"line [0-9]+;", log) and _OPTION_ERROR.search(log):
@@ -75,7 +76,7 @@ def disassemble(nvdisasm: str, cubin: bytes) -> dict[str, str]:
     """Each function's machine code, by its symbol."""
     with tempfile.TemporaryDirectory(prefix="cukiln-") as folder:
         Path(folder, "input.cubin").write_bytes(cubin)
-        result = _run([nvdisasm, "--print-code", "input.cubin"], _NO_DEADLINE, folder)
+        result = run([nvdisasm, "--print-code", "input.cubin"], NO_DEADLINE, folder)
     if result.returncode:
         raise ToolkitError(
             f"{nvdisasm} cannot read the cubin",
@@ -88,37 +89,3 @@ def disassemble(nvdisasm: str, cubin: bytes) -> dict[str, str]:
         symbol: text.partition("//------")[0].rstrip()
         for symbol, text in zip(parts[1::2], parts[2::2], strict=True)
     }
-
-
-def _run(
-    command: list[str], deadline: pool.Deadline, folder: str | None = None
-) -> "subprocess.CompletedProcess[str]":
-    try:
-        result = subprocess.run(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            timeout=deadline.remaining(),
-        )
-    except subprocess.TimeoutExpired:
-        raise deadline.passed() from None
-    except OSError as error:
-        raise ToolkitError(
-            f"{command[0]} cannot be run",
-            cause="compiler-unusable",
-            evidence=str(error),
-            fix="reinstall it",
-        ) from None
-    if result.returncode < 0:
-        raise CompilerCrashError(
-            f"{command[0]} crashed",
-            cause="compiler-crash",
-            evidence=f"Its process ended with signal {-result.returncode}.",
-            fix="try another toolkit with CUKILN_TOOLKIT",
-            log=result.stdout[-4000:],
-        )
-    return result

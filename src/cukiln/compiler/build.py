@@ -3,13 +3,27 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
 
-from cukiln.binary.signature import KernelInfo, Parameter, VariableInfo
+from cukiln.binary.signature import Kernels, Variables, signatures_from_json, signatures_to_json
 from cukiln.compiler.files import Place
-from cukiln.compiler.messages import parse_log, relocate
-from cukiln.errors import Diagnostic
+from cukiln.errors import Diagnostic, Frame
+
+# A file's name, a line and its text.
+Spot = tuple[str, int, str]
+
+
+class Inputs(NamedTuple):
+    """What a compile depended on: the text of its source, what lay at each place where it looked
+    for a header, the host's headers, and the compiler's own files."""
+
+    path: str
+    text: bytes
+    roots: tuple[str, ...] = ()
+    states: Mapping[Place, str] = {}
+    outside: Sequence[str] = ()
+    tools: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -17,7 +31,9 @@ class Build:
     """Compiled code and what is known about it.
 
     `kernels` and `variables` go by their C++ names, and a template by its spelling in `names`.
-    `toolkit` is the compiler's CUDA version, and `reason` says why it was chosen.
+    `toolkit` is the compiler's CUDA version, and `reason` says why it was chosen. `variant` names
+    the one that was built, if any were declared. `diagnostics` are there on a cache hit too.
+    Linked code has no `ptx`.
     """
 
     target: str
@@ -26,14 +42,15 @@ class Build:
     cubin: bytes = field(repr=False)
     ptx: str = field(repr=False)
     log: str = field(repr=False)
-    kernels: Mapping[str, KernelInfo] = field(repr=False)
-    variables: Mapping[str, VariableInfo] = field(repr=False)
+    kernels: Kernels = field(repr=False)
+    variables: Variables = field(repr=False)
     reason: str = field(repr=False)
-
-    @property
-    def diagnostics(self) -> tuple[Diagnostic, ...]:
-        """The warnings and remarks in the log, on a cache hit too."""
-        return parse_log(self.log)
+    diagnostics: tuple[Diagnostic, ...] = field(default=(), repr=False)
+    variant: str | None = None
+    _lto: bytes = field(default=b"", repr=False)
+    _accounts: str = field(default="", repr=False)
+    _spots: Mapping[str, Spot] = field(default_factory=dict, repr=False)  # by kernel's symbol
+    _inputs: tuple[Inputs, ...] = field(default=(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -41,7 +58,8 @@ class Output:
     """What the compiler made, free of where the checkout lies.
 
     `places` says where each file that the log names is. `unsure` is why the compiler may have
-    read files that the job does not hold.
+    read files that the job does not hold. A part has `lto` and its functions' `accounts`, of stack
+    and spills, for the linker.
     """
 
     target: str
@@ -49,50 +67,86 @@ class Output:
     cubin: bytes
     ptx: bytes
     log: str
+    diagnostics: tuple[Diagnostic, ...]
     places: Mapping[str, Place]
-    kernels: Mapping[str, KernelInfo]
-    variables: Mapping[str, VariableInfo]
+    kernels: Kernels
+    variables: Variables
+    spots: Mapping[str, Spot]
+    lto: bytes = b""
+    accounts: str = ""
     unsure: str = ""
 
     def to_sections(self) -> dict[str, bytes]:
+        named = {it[0] for it in self.spots.values()}
+        is_quiet = not self.log and not self.diagnostics
         facts = {
             "target": self.target,
             "toolkit": self.toolkit,
             "log": self.log,
-            "places": self.places if self.log else {},
-            "kernels": {name: asdict(it) for name, it in self.kernels.items()},
-            "variables": {name: asdict(it) for name, it in self.variables.items()},
+            "diagnostics": [asdict(it) for it in self.diagnostics],
+            "places": {key: it for key, it in self.places.items() if key in named or not is_quiet},
+            "spots": self.spots,
+            **signatures_to_json(self.kernels, self.variables),
         }
-        return {"facts": json.dumps(facts).encode(), "cubin": self.cubin, "ptx": self.ptx}
+        sections = {"facts": json.dumps(facts).encode(), "cubin": self.cubin, "ptx": self.ptx}
+        for_linker = {"lto": self.lto, "accounts": self.accounts.encode()}
+        return sections | {name: it for name, it in for_linker.items() if it}
 
 
 def build_from(
-    sections: Mapping[str, bytes], roots: Sequence[str], reason: str, *, cached: bool
+    sections: Mapping[str, bytes],
+    roots: Sequence[str],
+    reason: str,
+    *,
+    cached: bool,
+    inputs: tuple[Inputs, ...] = (),
 ) -> Build:
     """Every build is made from its entry, so a hit and a miss cannot differ."""
     facts = json.loads(sections["facts"].decode())
-    log = facts["log"]
+    paths = paths_of(facts["places"], roots)
+    log, diagnostics = facts["log"], ()
+    if log or facts.get("diagnostics"):
+        log, diagnostics = _messages(facts, paths)
+    kernels, variables = signatures_from_json(facts)
     return Build(
         target=facts["target"],
         toolkit=facts["toolkit"],
         cached=cached,
         cubin=sections["cubin"],
         ptx=sections["ptx"].decode(errors="replace"),
-        log=log and relocate(log, paths_of(facts["places"], roots)),
-        kernels={name: _kernel(it) for name, it in facts["kernels"].items()},
-        variables={
-            name: VariableInfo(**it | {"shape": tuple(it["shape"])})
-            for name, it in facts["variables"].items()
-        },
+        log=log,
+        kernels=kernels,
+        variables=variables,
         reason=reason,
+        diagnostics=diagnostics,
+        _lto=sections.get("lto", b""),
+        _accounts=sections.get("accounts", b"").decode(),
+        _spots={
+            symbol: (paths.get(file, file), line, text)
+            for symbol, (file, line, text) in facts.get("spots", {}).items()
+        },
+        _inputs=inputs,
     )
+
+
+def at_spot(message: Diagnostic, spot: Spot | None) -> Diagnostic:
+    return replace(message, file=spot[0], line=spot[1], excerpt=spot[2]) if spot else message
 
 
 def paths_of(places: Mapping[str, Place], roots: Sequence[str]) -> dict[str, str]:
     return {name: os.path.join(roots[root], path) for name, (root, path) in places.items()}
 
 
-def _kernel(fields: dict[str, Any]) -> KernelInfo:
-    fields["parameters"] = tuple(Parameter(**it) for it in fields["parameters"])
-    fields["cluster"] = fields["cluster"] and tuple(fields["cluster"])
-    return KernelInfo(**fields)
+def diagnostic_from(fields: Mapping[str, Any]) -> Diagnostic:
+    chain = tuple(Frame(**it) for it in fields["inline_chain"])
+    lists = {name: tuple(fields[name]) for name in ("notes", "targets")}
+    return Diagnostic(**{**fields, **lists, "inline_chain": chain})
+
+
+def _messages(facts: Mapping[str, Any], paths: Mapping[str, str]) -> tuple[str, Any]:
+    from cukiln.compiler import messages  # whose patterns a quiet build need not wait for
+
+    stored = facts.get("diagnostics")  # which the first entries of format 1 lack
+    found = messages.parse_log(facts["log"]) if stored is None else map(diagnostic_from, stored)
+    log = messages.relocate(facts["log"], paths)
+    return log, tuple(messages.relocated(it, paths) for it in found)

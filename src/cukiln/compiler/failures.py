@@ -3,36 +3,109 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
+from cukiln.compiler.attempt import NAME_LIST, Reply
+from cukiln.compiler.build import paths_of
 from cukiln.compiler.job import Job
-from cukiln.compiler.messages import parse_log
-from cukiln.errors import CompileError, Diagnostic, Error, InputError, ToolkitError
+from cukiln.compiler.messages import relocate, relocated
+from cukiln.compiler.mirror import no_scratch_space
+from cukiln.compiler.usage import without_chatter
+from cukiln.errors import (
+    CompileError,
+    CompilerCrashError,
+    CompileTimeoutError,
+    Diagnostic,
+    Error,
+    InputError,
+    ToolkitError,
+)
 from cukiln.targets.target import Target
 from cukiln.toolchain.toolkit import install_line
 
-MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]*)"')
-REDEFINED = re.compile(r'incompatible redefinition of macro "(\w+)"')
-NEEDS_SUFFIX = re.compile(
-    r"(wgmma|tcgen05|setmaxnreg|tensormap\.replace|block_scale|\.kind::|e[23]m[123]x|ue8m0)"
-    r".* not supported on \.target 'sm_[0-9]+'"
-    r"|Unresolved extern function '__cuda_ptx_\w+_not_supported_before_SM_\w*[0-9][af]_"
+MISHAPS = CompileTimeoutError, CompilerCrashError
+REDEFINED = re.compile(
+    r'incompatible redefinition of macro "(\w+)"|warning: ["\'](\w+)["\'] (?:macro )?redefined'
 )
+
+_MISSING_HEADER = re.compile(
+    r'(?:cannot|could not) open source file "([^"]*)"'
+    r"|fatal error: (.*): No such file or directory|fatal error: '(.*)' file not found"
+)
+_HOST_HEADER = re.compile(
+    r"[a-z_]+|(sys|bits|linux|thrust|cub/device|boost)/.*"
+    r"|(unistd|pthread|time|errno|fcntl|signal|ctype|malloc|omp|mpi|windows|complex)\.h"
+)
+_IN_THE_PTX = re.compile(r"^ptxas .*, line [0-9]+; (error|fatal)", re.MULTILINE)
+_OUT_OF_MEMORY = re.compile(r"(?i)out.of.memory|memory allocation failure|bad_alloc")
+_OLD_OR_NEW_HOST = re.compile(r"unsupported (GNU|clang) version.*")
+
+
+def missing_header(log: str) -> str:
+    match = _MISSING_HEADER.search(log)
+    return match[match.lastindex or 0] if match else ""
 
 
 def redefined_defines(job: Job, log: str) -> list[str]:
     given = {name.partition("(")[0] for name, _ in job.request.defines}
-    return [name for name in dict.fromkeys(REDEFINED.findall(log)) if name in given]
+    return [it for it in dict.fromkeys(map("".join, REDEFINED.findall(log))) if it in given]
 
 
-def explain_failure(job: Job, target: Target, failure: str, log: str) -> Error:
-    """`failure` is NVRTC's name for what went wrong."""
-    name = job.request.name
-    if failure == "NVRTC_ERROR_INVALID_OPTION" or "Unknown option" in log:
+def explain_failure(
+    job: Job, target: Target, reply: Reply, diagnostics: Sequence[Diagnostic]
+) -> Error:
+    paths = paths_of(job.places, job.request.roots)
+    log = relocate(without_chatter(reply.log), paths)
+    diagnostics = [relocated(it, paths) for it in diagnostics]
+    if error := _not_the_sources_fault(job, reply.failure, log, diagnostics):
+        return error
+    if redefined := redefined_defines(job, log):  # of which a host preprocessor only warns
+        diagnostics = [
+            replace(it, severity="error") if it.message.startswith(f'"{redefined[0]}"') else it
+            for it in diagnostics
+        ]
+    errors = [it for it in diagnostics if it.severity == "error"]
+    cause, evidence, fix = _cause(job, log, errors)
+    summary = f"{job.request.name} does not compile for {target} with CUDA {job.toolkit.version}"
+    return compile_error(summary, diagnostics, log, cause, evidence or reply.failure, fix)
+
+
+def compile_error(
+    summary: str,
+    diagnostics: Sequence[Diagnostic],
+    log: str,
+    cause: str,
+    evidence: str,
+    fix: Sequence[str],
+) -> CompileError:
+    error = CompileError(summary, cause=cause, evidence=evidence, fix=fix, log=log)
+    error.diagnostics = tuple(diagnostics)
+    return error
+
+
+def by_first_error(errors: Sequence[Diagnostic], otherwise: str) -> tuple[str, str, list[str]]:
+    """The cause, the evidence and the fix."""
+    if not errors:
+        return otherwise, "", ["correct the first error in the log"]
+    first = errors[0]
+    return first.cause or otherwise, first.headline, [first.fix or "correct the first error"]
+
+
+def _not_the_sources_fault(
+    job: Job, failure: str, log: str, diagnostics: Sequence[Diagnostic]
+) -> Error | None:
+    # The log quotes the source, whose own words must not be taken for the compiler's.
+    said = "\n".join(it for it in log.splitlines() if it[:1].strip() and "#error" not in it)
+    is_placed = any(it.line and it.severity == "error" for it in diagnostics)
+    if failure == "NVRTC_ERROR_INVALID_OPTION" or (
+        not is_placed and re.search("Unknown option|unrecognized command", said)
+    ):
+        hint = "" if job.toolkit.nvcc else ": NVRTC lacks many of nvcc's, and always optimises"
         return InputError(
-            f"NVRTC {job.toolkit.version} refuses an option",
+            f"{'nvcc' if job.toolkit.nvcc else 'NVRTC'} {job.toolkit.version} refuses an option",
             cause="invalid-option",
             evidence=f"Given: {' '.join(job.request.options)}",
-            fix="correct it or leave it out: NVRTC lacks many of nvcc's, and always optimises",
+            fix=f"correct it or leave it out{hint}",
             log=log,
         )
     if failure == "NVRTC_ERROR_BUILTIN_OPERATION_FAILURE":
@@ -42,23 +115,23 @@ def explain_failure(job: Job, target: Target, failure: str, log: str) -> Error:
             fix="reinstall that toolkit",
             log=log,
         )
-    diagnostics = parse_log(log)
-    cause, evidence, fix = _cause(job, target, log, diagnostics)
-    error = CompileError(
-        f"{name} does not compile for {target} with CUDA {job.toolkit.version}",
-        cause=cause,
-        evidence=evidence or failure,
-        fix=fix,
-        log=log,
-    )
-    error.diagnostics = diagnostics
-    return error
+    if job.toolkit.nvcc and (refusal := _OLD_OR_NEW_HOST.search(log)):
+        return ToolkitError(
+            f"{job.toolkit} does not support {job.toolkit.host_compiler}",
+            cause="host-compiler-unsupported",
+            evidence=refusal[0],
+            fix="name one that it does with NVCC_CCBIN or the option -ccbin",
+        )
+    if full := re.search(r".*(No space left on device|Disk quota exceeded|File too large)", said):
+        return no_scratch_space(full[0])
+    if _OUT_OF_MEMORY.search(failure + said):
+        return CompilerCrashError(
+            "The compiler ran out of memory", cause="compiler-crash", fix="free some", log=log
+        )
+    return None
 
 
-def _cause(
-    job: Job, target: Target, log: str, diagnostics: Sequence[Diagnostic]
-) -> tuple[str, str, list[str]]:
-    first = next((it for it in diagnostics if it.severity == "error"), None)
+def _cause(job: Job, log: str, errors: Sequence[Diagnostic]) -> tuple[str, str, list[str]]:
     if redefined := redefined_defines(job, log):
         macro = redefined[0]
         return (
@@ -69,40 +142,32 @@ def _cause(
                 f"leave {macro} out of the defines",
             ],
         )
-    if missing := MISSING_HEADER.search(log):
-        return "header-missing", *_missing_header(job, missing[1])
-    if NEEDS_SUFFIX.search(log) and target.number >= 90 and not target.suffix:
-        return (
-            "needs-suffixed-target",
-            "It uses instructions that only an architecture-specific target has.",
-            [f"compile for {target}a", "leave the target to cukiln.jit"],
-        )
-    if first and first.file == "__nv_name_map":
+    if missing := missing_header(log):
+        return "header-missing", *_missing_header(job, missing)
+    if errors and errors[0].file == NAME_LIST:
         return (
             "kernel-not-found",
-            f"One of the names ({', '.join(job.request.names)}) is wrong: {first.message}",
+            f"One of the names ({', '.join(job.request.names)}) is wrong: {errors[0].message}",
             ["spell each as C++ would, with its namespace and template arguments"],
         )
-    if first and (fix := _clash_with_the_toolkit(job, first, log)):
-        return "compile-error", f"{first.file}:{first.line}: {first.message}", [fix]
-    place = f"{first.file}:{first.line}: " if first and first.file else ""
-    return (
-        "compile-error",
-        place + first.message if first else "",
-        ["correct the first error in the log"],
-    )
+    if errors and (fix := _clash_with_the_toolkit(job, errors[0])):
+        return "compile-error", errors[0].headline, [fix]
+    return by_first_error(errors, "invalid-ptx" if _IN_THE_PTX.search(log) else "compile-error")
 
 
-def _clash_with_the_toolkit(job: Job, first: Diagnostic, log: str) -> str:
+def _clash_with_the_toolkit(job: Job, first: Diagnostic) -> str:
+    if job.toolkit.nvcc:
+        return ""
     if own := re.match(r'invalid redeclaration of type name "(u?int\w+_t)"', first.message):
         return (
             f"leave out the source's {own[1]}: CUDA's headers declare it, with long long for long"
         )
     if first.file and first.file.startswith(job.system_dirs):
-        quoted = log.partition(first.message)[2].split("\n")[1:2]
         for name, _ in job.request.defines:
-            if name in re.findall(r"\w+", "".join(quoted)):
+            if name in re.findall(r"\w+", first.excerpt):
                 return f"rename the define {name}: the toolkit's header uses that name too"
+        if re.search("host function|__host__|execution space", first.message):
+            return 'compile with compiler="nvcc": this header of the toolkit\'s has host code'
     return ""
 
 
@@ -112,7 +177,15 @@ def _missing_header(job: Job, header: str) -> tuple[str, list[str]]:
         for folder in job.request.roots[1:]
     ]
     evidence = f"{header} is not in {', '.join([*searched, 'the toolkit'])}."
-    fix = ["add its folder with include_dirs= or -I", "do without it, if it is a host header"]
+    fix = ["add its folder with include_dirs= or -I"]
+    if not job.toolkit.nvcc and _HOST_HEADER.fullmatch(header):
+        evidence += " It is a host header, and NVRTC compiles device code alone."
+        fix = ['compile with compiler="nvcc", or --compiler nvcc']
+        fix += ["put it, and the code that needs it, under #ifndef __CUDACC_RTC__"]
+        if any(os.path.isfile(f"{it}/cuda/std/{header}") for it in job.system_dirs):
+            fix.insert(0, f"include <cuda/std/{header}>, and use cuda::std for std")
+    elif not job.toolkit.nvcc:
+        fix.append('compile with compiler="nvcc", if it is a host header')
     if os.path.isfile(os.path.join(job.request.roots[0], header)):
         fix.insert(0, f'include it as "{header}" from the source itself: it lies beside that')
     if job.toolkit.missing_headers:

@@ -2,11 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cukiln.compiler.declarations import Declarations, guess_declarations
 from cukiln.compiler.files import Place
-from cukiln.compiler.request import Request
+from cukiln.compiler.request import STRING_SOURCE_NAME, Request
 from cukiln.compiler.scanner import Scan
 from cukiln.targets.target import Target
 from cukiln.toolchain.choose import Choice
@@ -17,7 +17,7 @@ _SPECIFIC_MACRO = re.compile(r"\b__CUDA_ARCH_(FEAT_SM\d+_ALL|SPECIFIC__|FAMILY_S
 
 
 @dataclass(frozen=True)
-class Header:
+class File:
     """`path` has no links in it. `shown_as` is its `__FILE__`, and its name in the log."""
 
     path: str
@@ -28,14 +28,18 @@ class Header:
 
 @dataclass(frozen=True)
 class Job:
-    """A request with the headers that it can reach, and the folders and links that lead to them."""
+    """A request with the headers that it can reach, and the folders and links that lead to them.
+
+    `keep_in` is where the mirror stays afterwards, for a debugger to find the sources.
+    """
 
     request: Request
     toolkit: Toolkit
     target: Target
     may_specialize: bool
     system_dirs: tuple[str, ...]
-    headers: tuple[Header, ...]
+    source: File
+    headers: tuple[File, ...]
     folders: frozenset[str]
     links: tuple[tuple[str, str], ...]
     absolute_includes: tuple[str, ...]
@@ -43,6 +47,16 @@ class Job:
     unsure: str
     undefined_then_defined: tuple[str, ...]  # of the request's defines
     declarations: Declarations
+    keep_in: str | None = None
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return self.source, *self.headers
+
+    @property
+    def places(self) -> dict[str, Place]:
+        files = self.headers if self.request.name == STRING_SOURCE_NAME else self.files
+        return {it.shown_as: it.place for it in files}
 
 
 def make_job(request: Request, choice: Choice, scan: Scan, system_dirs: tuple[str, ...]) -> Job:
@@ -51,8 +65,8 @@ def make_job(request: Request, choice: Choice, scan: Scan, system_dirs: tuple[st
     links: dict[str, str] = {}
     for root in request.roots:
         folders.add(_walk(root, folders, links))
-    headers: dict[Place, Header] = {}
-    taken = {request.name}
+    headers: dict[Place, File] = {}
+    taken = {name := os.path.realpath(request.path) if request.keeps_paths else request.name}
     for place, text in survey.texts.items():
         path = _walk(survey.path(place), folders, links)
         if first := headers.get(survey.first_alias[place]):
@@ -63,7 +77,7 @@ def make_job(request: Request, choice: Choice, scan: Scan, system_dirs: tuple[st
         while shown_as in taken:
             shown_as = f"./{shown_as}"
         taken.add(shown_as)
-        headers[place] = Header(path, text, shown_as, place)
+        headers[place] = File(path, text, shown_as, place)
 
     specialize = choice.may_specialize and any(map(_SPECIFIC_MACRO.search, scan.code))
     return Job(
@@ -72,6 +86,7 @@ def make_job(request: Request, choice: Choice, scan: Scan, system_dirs: tuple[st
         target=Target(choice.target.number, "a") if specialize else choice.target,
         may_specialize=choice.may_specialize,
         system_dirs=system_dirs if scan.reaches_toolkit else (),
+        source=File(request.path, request.source, name, (0, request.name)),
         headers=tuple(headers.values()),
         folders=frozenset(filter(os.path.isdir, folders)),
         links=tuple(links.items()),
@@ -83,6 +98,21 @@ def make_job(request: Request, choice: Choice, scan: Scan, system_dirs: tuple[st
         undefined_then_defined=tuple(name for name, _ in request.defines if name in scan.replaced),
         declarations=guess_declarations(scan.code),
     )
+
+
+def kept_in(job: Job, folder: str) -> Job:
+    """A source that was given as a str has no file but its copy in the mirror."""
+    source = job.source
+    if job.request.name == STRING_SOURCE_NAME:
+        source = replace(source, shown_as=os.path.realpath(folder + source.path))
+    return replace(job, source=source, keep_in=folder)
+
+
+def traced(job: Job, *, quick: bool) -> Job:
+    """A twin whose PTX says where each line came from, by file names that it cannot garble."""
+    source, *headers = (replace(it, shown_as=f"/cukiln/{at}") for at, it in enumerate(job.files))
+    request = replace(job.request, lineinfo=True, quick=quick)
+    return replace(job, request=request, source=source, headers=tuple(headers), keep_in=None)
 
 
 def _walk(path: str, folders: set[str], links: dict[str, str]) -> str:

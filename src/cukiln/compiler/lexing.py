@@ -29,3 +29,9 @@ def code_of(source: bytes) -> str:
 def directives(code: str) -> Iterator[tuple[str, str]]:
     """Each directive's name and the rest of its line, in active and inactive branches alike."""
     return ((match[1], match[2].strip()) for match in DIRECTIVE.finditer(code))
+
+
+def blanked(source: bytes) -> str:
+    """The source with blanks for comments and literals, and all else where it was."""
+    text = source.decode(errors="replace")
+    return _COMMENT_OR_LITERAL.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)

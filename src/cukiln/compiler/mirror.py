@@ -22,24 +22,36 @@ def line_directive(shown_as: str) -> bytes:
 
 
 @contextlib.contextmanager
-def mirror(job: Job, keep_in: str | None) -> Iterator[str]:
-    """The folder that stands for `/`: `keep_in`, or one that is removed afterwards."""
-    root = None
-    try:
+def mirror(job: Job) -> Iterator[str]:
+    """The folder that stands for `/`."""
+    with contextlib.nullcontext(job.keep_in) if job.keep_in else scratch_folder() as root:
         try:
-            # Not TemporaryDirectory, which a forked child would remove as it exits.
-            _fill(root := keep_in or tempfile.mkdtemp(prefix="cukiln-"), job)
+            _fill(root, job)
         except OSError as error:
-            raise CompileError(
-                "The sources cannot be copied for the compiler",
-                cause="no-scratch-space",
-                evidence=str(error),
-                fix="free some space, or set TMPDIR to a folder that can be written",
-            ) from error
+            raise no_scratch_space(str(error)) from error
         yield root
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[str]:
+    """Not TemporaryDirectory, which a forked child would remove as it exits."""
+    try:
+        folder = tempfile.mkdtemp(prefix="cukiln-")
+    except OSError as error:
+        raise no_scratch_space(str(error)) from error
+    try:
+        yield folder
     finally:
-        if root and not keep_in:
-            shutil.rmtree(root, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def no_scratch_space(evidence: str) -> CompileError:
+    return CompileError(
+        "The compiler's scratch files cannot be written",
+        cause="no-scratch-space",
+        evidence=evidence,
+        fix="free some space, or set TMPDIR to a folder that can be written",
+    )
 
 
 def _fill(root: str, job: Job) -> None:
@@ -48,7 +60,7 @@ def _fill(root: str, job: Job) -> None:
     for link, destination in job.links:
         with contextlib.suppress(FileExistsError):
             os.symlink(root + destination, root + link)
-    _write(root + os.path.join(job.request.roots[0], job.request.name), job.request.source)
+    _write(root + job.source.path, job.source.text)
     for header in job.headers:
         _write(root + header.path, line_directive(header.shown_as) + header.text)
 

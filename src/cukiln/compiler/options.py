@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from cukiln.errors import InputError
 
-# The options that take their value from the next word, under each of NVRTC's spellings.
+# The options that take their value from the next word, under each of their spellings.
 _WITH_VALUE = {
     "-I": "--include-path",
     "-D": "--define-macro",
@@ -18,6 +18,9 @@ _WITH_VALUE = {
     "-diag-suppress": "--diag-suppress",
     "-diag-error": "--diag-error",
     "-diag-warn": "--diag-warn",
+    "-Xcompiler": "--compiler-options",
+    "-ccbin": "--compiler-bindir",
+    "-isystem": "--system-include",
 }
 _REFUSED = {
     name: (reason, fix)
@@ -33,14 +36,19 @@ _REFUSED = {
             "leave it out",
         ),
         (
-            "rdc relocatable-device-code dc device-c dlto dlink-time-opt optix-ir "
-            "fdevice-syntax-only",
+            "rdc relocatable-device-code dc device-c dlto dlink-time-opt",
+            "It makes a part that only a linker can use.",
+            "pass a list of sources, with lto=True or without, and cukiln links them",
+        ),
+        (
+            "optix-ir fdevice-syntax-only o output-file c compile E preprocess ptx cubin fatbin "
+            "ltoir dryrun run x",
             "It gives no loadable cubin.",
             "leave it out",
         ),
         (
             "time fdevice-time-trace use-bundled-headers options-file optf apply-controls "
-            "no-source-include",
+            "no-source-include keep keep-dir M MM MD MMD MF",
             "It changes which files are read or written, behind the cache's back.",
             "leave it out",
         ),
@@ -101,7 +109,7 @@ def _pairs(words: Iterator[str]) -> Iterator[tuple[str, str]]:
         name = _WITH_VALUE.get(name, name)
         if not value and name in _WITH_VALUE.values() and not (value := next(words, "")):
             raise refusal_of(word, "It needs a value.", "add one after it")
-        if name != "--ptxas-options" and re.search(r"\s(-[DIU]\S|--[a-z]+[-_=])", value):
+        if not name.endswith("-options") and re.search(r"\s(-[DIU]\S|--[a-z]+[-_=])", value):
             raise refusal_of(word, "It holds several options.", "make each an item of its own")
         yield name, value
 

@@ -10,40 +10,16 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
-from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, cast
 
-from cukiln.errors import CompilerCrashError, CompileTimeoutError, Error, ToolkitError
+from cukiln.compiler.deadline import Deadline
+from cukiln.errors import CompilerCrashError, Error, ToolkitError
 from cukiln.log import log
 from cukiln.toolchain.toolkit import Toolkit
+from cukiln.toolchain.tools import Assembler
 
 _SCRIPT = os.path.join(os.path.dirname(__file__), "worker.py")
-_MAX_IDLE = min(os.cpu_count() or 1, 8)
-
-
-@dataclass(frozen=True)
-class Deadline:
-    """A time limit that all the passes of one compile share."""
-
-    seconds: float | None
-    started: float
-
-    def remaining(self) -> float | None:
-        if self.seconds is None:
-            return None
-        return min(max(0.0, self.started + self.seconds - time.monotonic()), 1e6)
-
-    def check(self) -> None:
-        if self.remaining() == 0:
-            raise self.passed()
-
-    def passed(self) -> CompileTimeoutError:
-        return CompileTimeoutError(
-            f"The compile was stopped at its deadline of {self.seconds:g} s",
-            cause="compile-timeout",
-            fix=["raise the timeout", "mark large device functions __noinline__, or unroll less"],
-        )
+_MAX_IDLE = min(os.cpu_count() or 1, 16)
 
 
 class Tool(NamedTuple):
@@ -56,6 +32,10 @@ class Tool(NamedTuple):
 
 def nvrtc_of(toolkit: Toolkit) -> Tool:
     return Tool("Nvrtc", toolkit.libraries, f"NVRTC of {toolkit}")
+
+
+def linker_of(library: Assembler) -> Tool:
+    return Tool("NvJitLink", (library.path,), str(library))
 
 
 def call(tool: Tool, deadline: Deadline, method: str, *arguments: object) -> Any:
@@ -109,8 +89,8 @@ class _Worker:
             self.requests.flush()
             with selectors.DefaultSelector() as selector:
                 selector.register(self.replies, selectors.EVENT_READ)
-                if not selector.select(deadline.remaining()):
-                    raise deadline.passed()
+                while not selector.select(deadline.next_wait()):
+                    deadline.check()
             return pickle.load(self.replies)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             raise self._why_it_died() from None

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 from cukiln.compiler.options import refusal_of
 
+RELOCATABLE = "--compile-only"
+
 _MAX_REGISTERS = 255
 # The options that every assembler has, by their spellings. ptxas is given the last.
 _SPELLINGS = {

@@ -46,7 +46,6 @@ template <class... @T> struct @describe<void(@T...)> {
   typedef @kernel<typename @parameter<@T>::@is...> @is;
 };
 template <class @T> struct @describe<@T&> : @describe<@T> {};
-template <class> __global__ void @answer();
 """.replace("@", "__cukiln_")
 _ABSENT = "__cukiln_absent"
 
@@ -79,8 +78,8 @@ class Questions:
         halves = [Questions(self.guesses[start::2], self.types[start::2]) for start in (0, 1)]
         return halves if all(halves) else []
 
-    def epilogue(self, *, is_discarded: bool) -> str:
-        """Code to follow the source.
+    def epilogue(self, answer: str) -> str:
+        """Code to follow the source. `answer` declares the template `__cukiln_answer`.
 
         Qualified look-up follows a using-directive only for a name that the namespace lacks, so
         a guess from a dead `#if` branch finds a harmless enumerator instead of failing.
@@ -89,9 +88,7 @@ class Questions:
         for guess in self.guesses:
             scope, _, name = guess.rpartition("::")
             scopes.setdefault(scope, []).append(name)
-        lines = [_TEMPLATES] if self else []
-        if is_discarded:  # a type from an unnamed namespace needs this, but it would add kernels
-            lines.append("template <class> __global__ void __cukiln_answer() {}")
+        lines = [_TEMPLATES, answer] if self else []
         for scope, names in scopes.items():
             parts = scope.split("::") if scope else []
             lines.append(

@@ -5,7 +5,7 @@ import numbers
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cukiln.compiler import files
 from cukiln.compiler.options import sort_options
@@ -17,7 +17,7 @@ Defines = Mapping[str, str | int | float | bool | None]
 
 # Raise this when the same request would now compile to something else: a new prelude or default
 # option, or more facts about each kernel. It is part of every key.
-RECIPE = 1
+RECIPE = 2
 
 STRING_SOURCE_NAME = "cukiln_source.cu"
 
@@ -27,7 +27,10 @@ _MACRO_NAME = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
 
 @dataclass(frozen=True)
 class Request:
-    """`roots` are the source's folder, then the include folders, all absolute."""
+    """`roots` are the source's folder, then the include folders, all absolute.
+
+    `linkage` is `relocatable` or `lto` for a part that will be linked with others.
+    """
 
     source: bytes
     name: str
@@ -38,6 +41,18 @@ class Request:
     names: tuple[str, ...]
     debug: bool
     lineinfo: bool
+    quick: bool = False
+    compiler: str = "nvrtc"
+    linkage: str = ""
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.roots[0], self.name)
+
+    @property
+    def sets_speed(self) -> bool:
+        """Whether an option already says how hard to optimise."""
+        return any(re.match(r"--?(Ofc|Ofast-compile)\b", it) for it in self.options)
 
     @property
     def keeps_paths(self) -> bool:
@@ -47,7 +62,7 @@ class Request:
     def key_parts(self) -> tuple[object, ...]:
         """All but the source's text that bears on the code. Where the folders lie rarely does."""
         roots = self.roots if self.keeps_paths else len(self.roots)
-        flags = self.options, self.debug, self.lineinfo
+        flags = self.options, self.debug, self.lineinfo, self.quick, self.compiler, self.linkage
         return RECIPE, self.name, roots, self.defines, self.pre_includes, self.names, flags
 
 
@@ -60,31 +75,41 @@ def make_request(
     names: Iterable[str] = (),
     debug: bool = False,
     lineinfo: bool = False,
+    quick: bool = False,
+    compiler: str = "nvrtc",
+    linkage: str = "",
 ) -> Request:
     text, path = _read_source(source)
-    flags = sort_options(strings_of("options", options))
-    folders = [*strings_of("include_dirs", include_dirs), *flags.include_dirs]
     folder, name = os.path.split(path)
-    macros = _defines({} if defines is None else defines, flags.defines)
-    for macro, _ in macros:
-        if f"--undefine-macro={macro}" in flags.rest:
+    roots = folder, *map(absolute, strings_of("include_dirs", include_dirs))
+    wanted = tuple(dict.fromkeys(map(str.strip, strings_of("names", names))))
+    how = bool(debug), bool(lineinfo), quick, compiler, linkage
+    request = Request(text, name, roots, (), (), (), wanted, *how)
+    return request if defines is None and options == () else varied(request, defines, options)
+
+
+def varied(request: Request, defines: Defines | None, options: Iterable[str]) -> Request:
+    """With more defines and options. A define replaces the request's own of that name."""
+    flags = sort_options(strings_of("options", options))
+    macros = dict(request.defines) | macros_of({} if defines is None else defines, flags.defines)
+    rest = *request.options, *flags.rest
+    for macro in macros:
+        if f"--undefine-macro={macro}" in rest:
             raise InputError(
                 f"{macro} is both defined and undefined", cause="invalid-option", fix="keep one"
             )
-    return Request(
-        source=text,
-        name=name,
-        roots=(folder, *map(_absolute, folders)),
-        defines=macros,
-        pre_includes=tuple(flags.pre_includes),
-        options=tuple(flags.rest),
-        names=tuple(dict.fromkeys(map(str.strip, strings_of("names", names)))),
-        debug=bool(debug or flags.debug),
-        lineinfo=bool(lineinfo or flags.lineinfo),
+    return replace(
+        request,
+        roots=(*request.roots, *map(absolute, flags.include_dirs)),
+        defines=tuple(sorted(macros.items())),
+        pre_includes=(*request.pre_includes, *flags.pre_includes),
+        options=rest,
+        debug=request.debug or flags.debug,
+        lineinfo=request.lineinfo or flags.lineinfo,
     )
 
 
-def _absolute(path: str) -> str:
+def absolute(path: str) -> str:
     # Not abspath: folding "link/.." by its spelling can lead to another folder.
     try:
         return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
@@ -105,15 +130,15 @@ def _read_source(source: StrPath) -> tuple[bytes, str]:
                 cause="invalid-source",
                 fix=f"pass Path({source!r})",
             )
-        path, label = _absolute(STRING_SOURCE_NAME), "The source"
+        path, label = absolute(STRING_SOURCE_NAME), "The source"
         files.check_size(label, len(source))
         text: bytes | None = clean(source.encode(errors="replace"))
     elif isinstance(source, os.PathLike):
         (label,) = strings_of("source", [source])
-        path = _absolute(label)
+        path = absolute(label)
         status, text = files.read(path)
     else:
-        raise _wrong("source", "a Path to a file or a str of code", source)
+        raise wrong("source", "a Path to a file or a str of code", source)
     if text is None:
         raise InputError(
             f"{label} {'is not a file' if status else 'does not exist'}",
@@ -135,22 +160,22 @@ def strings_of(what: str, values: Iterable[StrPath]) -> list[str]:
     if values == ():
         return []
     if isinstance(values, (str, bytes)) or not hasattr(values, "__iter__"):
-        raise _wrong(what, "a list", values)
+        raise wrong(what, "a list", values)
     texts = [os.fspath(it) if isinstance(it, os.PathLike) else it for it in values]
     for text in texts:
         if not isinstance(text, str) or "\0" in text or "\n" in text:
-            raise _wrong(f"Each of {what}", "one line of text", text)
+            raise wrong(f"Each of {what}", "one line of text", text)
     return texts
 
 
-def _defines(given: Defines, from_options: list[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+def macros_of(given: Defines, from_options: Iterable[tuple[str, str]] = ()) -> dict[str, str]:
     if not hasattr(given, "items"):
-        raise _wrong("defines", "a dict", given)
+        raise wrong("defines", "a dict", given)
     merged: dict[str, str] = {}
     for name, value in (*given.items(), *from_options):
         if not isinstance(name, str) or not _MACRO_NAME.fullmatch(name):
-            raise _wrong("A define's name", "a C identifier", name)
-        text = _macro_text(name, value)
+            raise wrong("A define's name", "a C identifier", name)
+        text = macro_text(name, value)
         if merged.setdefault(name, text) != text:
             raise InputError(
                 f"{name} is defined twice",
@@ -158,10 +183,10 @@ def _defines(given: Defines, from_options: list[tuple[str, str]]) -> tuple[tuple
                 evidence=f"Its values are {merged[name]} and {text}.",
                 fix="keep one of them",
             )
-    return tuple(sorted(merged.items()))
+    return merged
 
 
-def _macro_text(name: str, value: object) -> str:
+def macro_text(name: str, value: object) -> str:
     if value is None:
         return "1"
     if isinstance(value, str) and not re.search(r"[\0\r\n]|\\$", value):
@@ -170,10 +195,10 @@ def _macro_text(name: str, value: object) -> str:
         return str(int(value))
     if isinstance(value, numbers.Real) and math.isfinite(value):
         return repr(float(value))
-    raise _wrong(f"The define {name}", "a finite number or one line of text", value)
+    raise wrong(f"The define {name}", "a finite number or one line of text", value)
 
 
-def _wrong(what: str, wanted: str, given: object) -> InputError:
+def wrong(what: str, wanted: str, given: object) -> InputError:
     return InputError(
         f"{what} must be {wanted}",
         cause="invalid-option",

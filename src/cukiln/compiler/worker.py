@@ -1,9 +1,10 @@
-"""The process that runs NVRTC or nvJitLink: `python worker.py CLASS LIBRARY...`.
+"""The process that runs NVRTC, nvJitLink or nvFatbin: `python worker.py CLASS LIBRARY...`.
 
 It is run as a file and imports only the standard library, so that it starts fast and whatever the
 user's program does to `sys.path`. Requests arrive pickled on stdin and replies leave on stdout.
 """
 
+import contextlib
 import ctypes
 import os
 import pickle
@@ -11,9 +12,9 @@ import queue
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from typing import Any
+from typing import IO, Any
 
 
 class Nvrtc:
@@ -45,12 +46,11 @@ class Nvrtc:
                 self._call("nvrtcAddNameExpression", program, os.fsencode(name))
             status = self.library.nvrtcCompileProgram(program, len(options), _array(options))
             log = self._output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-            if status:
-                return {"failure": self.library.nvrtcGetErrorString(status).decode(), "log": log}
-            return {
-                "log": log,
-                "cubin": self._output(program, "CUBIN"),
-                "ptx": self._output(program, "PTX").rstrip(b"\0"),
+            reply = {"log": log, "ptx": self._output(program, "PTX").rstrip(b"\0")}
+            if status:  # the PTX is there if it was the assembler that failed
+                return reply | {"failure": self.library.nvrtcGetErrorString(status).decode()}
+            return reply | {
+                "code": self._output(program, "LTOIR" if "-dlto" in options else "CUBIN"),
                 "symbols": {name: self._symbol(program, name) for name in names},
             }
         finally:
@@ -75,7 +75,7 @@ class Nvrtc:
 
 
 class NvJitLink:
-    _PTX = 2
+    _KINDS = (None, "cubin", "ptx", "lto-ir", "fatbin", "object file", "static library")
 
     def __init__(self, libraries: Sequence[str]) -> None:
         self.library = ctypes.CDLL(libraries[-1])
@@ -87,21 +87,27 @@ class NvJitLink:
         self.library.nvJitLinkVersion(byref(major), byref(minor))
         return major.value, minor.value
 
-    def assemble(self, ptx: bytes, options: list[str]) -> tuple[bytes, str]:
-        """The cubin, which is empty on failure, and the log."""
+    def link(self, parts: list[tuple[str, bytes, str]], options: list[str]) -> tuple[bytes, str]:
+        """Takes each part's kind, bytes and name. Gives the cubin, empty on failure, and a log."""
         library, link = self.library, c_void_p()
         if status := library.nvJitLinkCreate(byref(link), len(options), _array(options)):
             if "-no-cache" in options:  # which older releases lack, having no cache
-                return self.assemble(ptx, [it for it in options if it != "-no-cache"])
+                return self.link(parts, [it for it in options if it != "-no-cache"])
             return b"", f"Unknown option among {options} (status {status})"
         try:
-            status = library.nvJitLinkAddData(
-                link, self._PTX, ptx, c_size_t(len(ptx) + 1), b"input"
-            )
-            status = status or library.nvJitLinkComplete(link)
+            with _capturing_stderr() as stderr:
+                for kind, data, name in parts:
+                    size = c_size_t(len(data) + (kind == "ptx"))
+                    status = status or library.nvJitLinkAddData(
+                        link, self._KINDS.index(kind), data, size, os.fsencode(name)
+                    )
+                status = status or library.nvJitLinkComplete(link)
+                stderr.seek(0)
+                printed = stderr.read()
             logs = (self._output(link, it).rstrip(b"\0") for it in ("ErrorLog", "InfoLog"))
-            log = b"".join(logs).decode(errors="replace")
-            return b"" if status else self._output(link, "LinkedCubin"), log
+            log = b"".join([printed.replace(b"@E@", b""), *logs]).decode(errors="replace")
+            # Two definitions of one symbol are only printed, and the link then claims success.
+            return b"" if status or b"@E@" in printed else self._output(link, "LinkedCubin"), log
         finally:
             library.nvJitLinkDestroy(byref(link))
 
@@ -111,6 +117,44 @@ class NvJitLink:
         buffer = ctypes.create_string_buffer(size.value + 1)
         getattr(self.library, f"nvJitLinkGet{what}")(link, buffer)
         return buffer.raw[:-1]
+
+
+class NvFatbin:
+    def __init__(self, libraries: Sequence[str]) -> None:
+        self.library = ctypes.CDLL(libraries[-1])
+        self.library.nvFatbinGetErrorString.restype = c_char_p
+
+    def pack(self, entries: list[tuple[str, bytes, str]]) -> tuple[bytes, str]:
+        """Takes each entry's kind, bytes and target. Gives the fatbin, or else what went wrong."""
+        library, fatbin, size = self.library, c_void_p(), c_size_t()
+        options = ["-compress=false"]  # what CUDA 13 compresses, drivers before 550 cannot read
+        status = library.nvFatbinCreate(byref(fatbin), _array(options), c_size_t(len(options)))
+        try:
+            for kind, data, target in entries:
+                add = library.nvFatbinAddPTX if kind == "ptx" else library.nvFatbinAddCubin
+                length, arch = c_size_t(len(data) + (kind == "ptx")), target.partition("_")[2]
+                status = status or add(fatbin, data, length, arch.encode(), b"", None)
+            status = status or library.nvFatbinSize(fatbin, byref(size))
+            buffer = ctypes.create_string_buffer(size.value)
+            if status := status or library.nvFatbinGet(fatbin, buffer):
+                return b"", library.nvFatbinGetErrorString(status).decode()
+            return buffer.raw, ""
+        finally:
+            library.nvFatbinDestroy(byref(fatbin))
+
+
+@contextlib.contextmanager
+def _capturing_stderr() -> Iterator[IO[bytes]]:
+    import tempfile  # here, since a worker's start is part of every first compile
+
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as file:
+        os.dup2(file.fileno(), 2)
+        try:
+            yield file
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
 
 
 def _array(texts: Sequence[str | bytes]) -> "ctypes.Array[c_char_p]":
@@ -131,7 +175,7 @@ def main() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own would wait for NVRTC
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what NVRTC prints must not mix with the replies
-    tool = {"Nvrtc": Nvrtc, "NvJitLink": NvJitLink}[sys.argv[1]](sys.argv[2:])
+    tool = {it.__name__: it for it in (Nvrtc, NvJitLink, NvFatbin)}[sys.argv[1]](sys.argv[2:])
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     while True:

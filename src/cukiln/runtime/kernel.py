@@ -49,6 +49,7 @@ class Kernel(_launcher.Kernel):
     def __init__(self, info: KernelInfo, code: Resource, device: Device) -> None:
         self.device = device
         self._attributes: dict[FunctionAttribute, int] = {}
+        self._codes: list[Resource] = []  # all that it has run: a captured graph may hold any
         context = device._context
         parameters = [
             (
@@ -67,15 +68,16 @@ class Kernel(_launcher.Kernel):
 
     def _use(self, info: KernelInfo, code: Resource) -> None:
         """Take the code from a loaded module; existing launches follow. The signature must stay."""
-        with self.device._context as driver:
+        with _attribute_lock, self.device._context as driver:
             function = driver.get(
                 c_void_p, "cuModuleGetFunction", code.handle, info.symbol.encode()
             )
             for attribute, value in self._attributes.items():
                 driver.call("cuFuncSetAttribute", function, attribute, value)
-        self.info, self._function = info, function
-        self._known_limits: Limits | None = None
-        self._bind(function, code)
+            self.info, self._function = info, function
+            self._known_limits: Limits | None = None
+            self._codes.append(code)
+            self._bind(function, code)
         self._allow_cluster(info.cluster)
 
     def __repr__(self) -> str:

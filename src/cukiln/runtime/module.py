@@ -2,7 +2,8 @@
 
 import ctypes
 import re
-from collections.abc import Iterator, Mapping
+from _thread import allocate_lock
+from collections.abc import Callable, Iterator, Mapping
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ from cukiln.runtime import status
 from cukiln.runtime.buffer import Buffer
 from cukiln.runtime.devices import Device, Resource
 from cukiln.runtime.kernel import Kernel
+from cukiln.runtime.lifetimes import relax_capture
 
 if TYPE_CHECKING:
     from cukiln.compiler.build import Build
@@ -32,6 +34,9 @@ class Code(NamedTuple):
     origin: str
     log: str
     options: tuple[str, ...]
+    variant: str | None = None
+    tier: str = "full"
+    build: "Build | None" = None
 
 
 class Module:
@@ -39,15 +44,42 @@ class Module:
 
     `origin` says what was loaded and how it was made. `log` is the compiler's or the assembler's,
     and `options` are those given. `build` is what `jit` compiled, and None after `load`.
+    `variant` names the one in use, if any were declared. `tier` is `quick` or `full`.
     """
 
-    def __init__(self, code: Code, device: Device, build: "Build | None" = None) -> None:
-        self.kernels, self.variables = code.kernels, code.variables
-        self.origin, self.log, self.options = code.origin, code.log, code.options
-        self.device, self.build = device, build
-        self._code = _load(code.image, device)
+    def __init__(self, code: Code, device: Device) -> None:
+        self.device = device
         self._by_name: dict[str, Kernel] = {}
         self._by_symbol: dict[str, Kernel] = {}
+        self._lock = allocate_lock()
+        self._await_switch: Callable[[float | None], None] | None = None
+        self._adopt(code, _load(code.image, device))
+
+    def _adopt(self, code: Code, loaded: Resource) -> None:
+        self._code, self.kernels, self.variables = loaded, code.kernels, code.variables
+        self.origin, self.log, self.options = code.origin, code.log, code.options
+        self.variant, self.build, self.tier = code.variant, code.build, code.tier
+
+    def _switch(self, code: Code) -> None:
+        """From a thread of its own, move each kernel over to code with the same signatures."""
+        with self.device._context as driver:
+            relax_capture(driver)
+        loaded = _load(code.image, self.device)
+        by_symbol = {it.symbol: it for it in code.kernels.values()}
+        with self._lock:
+            for symbol, kernel in self._by_symbol.items():
+                kernel._use(by_symbol[symbol], loaded)
+            self._earlier = self._code  # which a captured graph may still launch
+            self._adopt(code, loaded)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for a tiered module's full build, and say whether the kernels now run it.
+
+        Raises what that build failed with.
+        """
+        if self._await_switch:
+            self._await_switch(timeout)
+        return self.tier == "full"
 
     def __repr__(self) -> str:
         return f"<cukiln.Module on GPU {self.device.index}: {', '.join(self)}>"
@@ -57,10 +89,11 @@ class Module:
             return self._by_name[name]
         except (KeyError, TypeError):
             pass
-        info = find_by_name("kernel", name, self.kernels)
-        # One object for each function, since the driver keeps its attributes by function.
-        kernel = self._by_symbol.setdefault(info.symbol, Kernel(info, self._code, self.device))
-        self._by_name[name] = kernel
+        with self._lock:
+            info = find_by_name("kernel", name, self.kernels)
+            # One object for each function, since the driver keeps its attributes by function.
+            kernel = self._by_symbol.get(info.symbol) or Kernel(info, self._code, self.device)
+            self._by_name[name] = self._by_symbol[info.symbol] = kernel
         return kernel
 
     def __iter__(self) -> Iterator[str]:

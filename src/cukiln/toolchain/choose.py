@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from cukiln.compat.rules import Machine, driver_refusal, gpu_refusal
 from cukiln.errors import ToolkitError
@@ -10,6 +11,9 @@ from cukiln.targets.facts import ARCHITECTURES, SUFFIXES, Version
 from cukiln.targets.target import Target
 from cukiln.toolchain.find import find_toolkits, toolkits_at
 from cukiln.toolchain.toolkit import Toolkit, install_line
+
+if TYPE_CHECKING:
+    from cukiln.toolchain.tools import Assembler
 
 _EXTRAS = (12, 13)
 _OLDEST = Version(11, 8)
@@ -20,12 +24,14 @@ class Choice:
     """`reason` has a line on the toolkit chosen, then one on each that was passed over.
 
     With `may_specialize`, the target's `a` form is used if the source turns out to need it.
+    There is a `linker` if the order has parts to link.
     """
 
     toolkit: Toolkit
     target: Target
     reason: str
     may_specialize: bool = False
+    linker: "Assembler | None" = None
 
 
 def pinned_version(pin: str) -> tuple[int, ...]:
@@ -104,13 +110,19 @@ def _objection(toolkit: Toolkit, target: Target, driver: Version | None) -> str:
     return refusal.reason if refusal else ""
 
 
-def _rank(toolkit: Toolkit, driver: Version | None) -> tuple[int, bool, Version]:
+def _rank(toolkit: Toolkit, driver: Version | None) -> tuple[int, bool, bool, Version]:
     # With no driver to go by, CUDA 12's output runs on the most machines.
     widest_reach = driver is None and toolkit.version.major == 12
-    return -len(toolkit.missing_headers), widest_reach, toolkit.version
+    return -len(toolkit.missing_headers), _is_the_shells(toolkit), widest_reach, toolkit.version
+
+
+def _is_the_shells(toolkit: Toolkit) -> bool:
+    return bool(toolkit.nvcc) and toolkit.found_by == "PATH"
 
 
 def _why_second(toolkit: Toolkit, chosen: Toolkit) -> str:
+    if _is_the_shells(chosen):
+        return "it is not the first on PATH"
     if len(toolkit.missing_headers) > len(chosen.missing_headers):
         return f"it lacks headers ({', '.join(toolkit.missing_headers)})"
     if toolkit.version > chosen.version:
@@ -142,5 +154,9 @@ def _none_fits(
     else:
         summary, cause = "No CUDA compiler (NVRTC) is installed", "toolkit-missing"
         evidence.append("Looked in wheels, conda, CUDA_HOME, PATH and the system's cuda folders.")
-    fix.append(f"set CUDA_HOME to a toolkit that has NVRTC and knows {target}")
+    if any(it.nvcc for it in objections):
+        fix = [f"put an nvcc on PATH that knows {target} and suits the driver"]
+    else:
+        fix.append(f"set CUDA_HOME to a toolkit that has NVRTC and knows {target}")
+        fix += ['use compiler="nvcc"'] if any(not it.libraries for it in objections) else []
     return ToolkitError(summary, cause=cause, evidence="\n".join(evidence), fix=fix)

@@ -1,0 +1,78 @@
+"""What the builder is asked for: which code, to run where, and on what terms."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from cukiln.compat.rules import Machine
+from cukiln.compiler.request import Request
+from cukiln.targets.facts import Version
+from cukiln.targets.target import Target
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+    from threading import Event
+
+    from cukiln.builder.variants import Variant
+    from cukiln.compiler.binaries import Binary
+    from cukiln.compiler.budgets import Budget
+
+
+class Order(NamedTuple):
+    """One source, or the parts of a module. With `linkage`, as in a Request, they are linked."""
+
+    sources: tuple[Request, ...]
+    binaries: "tuple[Binary, ...]" = ()
+    linkage: str = ""
+    variants: "tuple[Variant, ...]" = ()
+    fallback: bool = False
+    budget: "Budget | None" = None
+
+    @property
+    def name(self) -> str:
+        return " + ".join([*(it.name for it in self.sources), *(it.name for it in self.binaries)])
+
+    @property
+    def quick(self) -> bool:
+        return any(it.quick for it in self.sources)
+
+    def with_each(self, **changes: object) -> "Order":
+        """With fields of every source's Request changed."""
+        sources = (replace(it, **changes) for it in self.sources)  # type: ignore[arg-type]
+        return self._replace(sources=tuple(sources))
+
+
+class Goal(NamedTuple):
+    """`driver` must accept the code for a target. If it `is_only_local`, and no compiler suits it,
+    the code is taken to be for another machine. `pin` is as `CUKILN_TOOLKIT`."""
+
+    where: Target | Machine
+    pin: str = ""
+    driver: Version | None = None
+    is_only_local: bool = False
+
+    def __str__(self) -> str:
+        return str(self.where) if isinstance(self.where, Target) else f"sm_{self.where.gpu}"
+
+
+class Terms(NamedTuple):
+    """`timeout` is for each variant. With `cached_only`, a miss raises MissError."""
+
+    timeout: float | None = None
+    refresh: bool = False
+    cached_only: bool = False
+    quiet: bool = False
+    cancelled: "Event | None" = None
+    executor: "Executor | None" = None
+
+
+class Task(NamedTuple):
+    order: Order
+    goal: Goal
+    terms: Terms = Terms()
+
+    def on(self, **terms: object) -> "Task":
+        return self._replace(terms=self.terms._replace(**terms))  # type: ignore[arg-type]
+
+
+class MissError(Exception):
+    """It is not in the cache. This never reaches a user."""

@@ -1,0 +1,87 @@
+"""From an order to a build: the compiler, the variant, the parts and the budget."""
+
+import contextlib
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from cukiln.builder import choosing
+from cukiln.builder.order import MissError, Order, Task, Terms
+from cukiln.builder.source import Lookup
+from cukiln.compiler.build import Build
+from cukiln.compiler.deadline import Deadline
+from cukiln.compiler.request import varied
+from cukiln.errors import CompileError, ToolkitError
+from cukiln.log import log, warn
+from cukiln.toolchain.choose import Choice
+
+if TYPE_CHECKING:
+    from cukiln.builder.variants import Variant
+
+
+def produce(task: Task) -> Build:
+    order, goal, terms = task
+    if not terms.refresh and (choice := choosing.last_choice(order, goal)):
+        with contextlib.suppress(OSError):  # the toolkit has changed
+            try:
+                return _first_variant(order, choice, terms._replace(cached_only=True))
+            except MissError:
+                if terms.cached_only:
+                    raise
+    choice = choosing.choose_anew(order, goal)
+    try:
+        return _first_variant(order, choice, terms)
+    except (FileNotFoundError, PermissionError) as error:
+        raise ToolkitError(
+            f"{choice.toolkit} cannot be read",
+            cause="compiler-unusable",
+            evidence=str(error),
+            fix=["reinstall that toolkit", "pin another with CUKILN_TOOLKIT"],
+        ) from error
+
+
+def in_variant(order: Order, variant: "Variant") -> Order:
+    sources = (varied(it, variant.defines, variant.options) for it in order.sources)
+    return order._replace(sources=tuple(sources), variants=())
+
+
+def _first_variant(order: Order, choice: Choice, terms: Terms) -> Build:
+    if not order.variants:
+        return _within_budget(order, choice, terms, remembers=False)
+    from cukiln.builder.variants import fitting
+
+    variants = fitting(order.variants, choice)[: None if order.fallback else 1]
+    passed_over: list[str] = []
+    for variant in variants:
+        log(f"variant {variant.name} fits {choice.target}")
+        is_last = variant is variants[-1]
+        try:
+            build = _within_budget(in_variant(order, variant), choice, terms, remembers=not is_last)
+            break
+        except CompileError as error:
+            error.summary += f", as variant {variant.name}"
+            if is_last:
+                error.evidence = "\n".join([error.evidence, *passed_over])
+                raise
+            passed_over.append(str(error))
+    for reason in passed_over:
+        warn(
+            f"Using variant {variant.name} of {order.name}, since an earlier one failed.\n{reason}"
+        )
+    return replace(build, variant=variant.name)
+
+
+def _within_budget(order: Order, choice: Choice, terms: Terms, *, remembers: bool) -> Build:
+    deadline = Deadline(terms.timeout, time.monotonic(), terms.cancelled)
+    parts = [Lookup(it, choice, remembers=remembers).get(terms, deadline) for it in order.sources]
+    if order.linkage:
+        from cukiln.builder.link import linked
+
+        build = linked(order, parts, choice, terms, deadline)
+    else:
+        (build,) = parts
+    if order.budget:
+        from cukiln.compiler.budgets import require_within
+
+        require_within(order.budget, build, order.name)
+    return build

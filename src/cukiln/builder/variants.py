@@ -1,0 +1,111 @@
+"""Ordered alternatives of one source, and the conditions that choose among them."""
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from cukiln.compiler.request import Defines, macros_of, strings_of, wrong
+from cukiln.errors import CompileError, InputError
+from cukiln.targets.target import Target, parse_target
+from cukiln.toolchain.choose import Choice, pinned_version
+
+_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    ">": operator.gt,
+    "<": operator.lt,
+}
+_COMPARISON = re.compile(rf"(target|toolkit)\s*({'|'.join(_OPERATORS)})\s*([\w.]+)")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to build a source: more `defines` and `options`, used `when` a condition holds.
+
+    A condition compares `target` or `toolkit`, joined by `and` and `or`:
+    `target >= sm_90 and toolkit >= 12.3`. Without one, the variant always fits.
+    """
+
+    name: str
+    defines: Defines = field(default_factory=dict, hash=False)
+    options: Sequence[str] = ()
+    when: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w .+-]*", self.name):
+            raise wrong("A variant's name", "a word", self.name)
+        if not isinstance(self.when, str):
+            raise wrong("A variant's condition", "text", self.when)
+        object.__setattr__(self, "defines", macros_of(self.defines))
+        object.__setattr__(self, "options", tuple(strings_of("options", self.options)))
+        _parse(self.when)
+
+
+def checked_variants(given: Iterable[Variant]) -> tuple[Variant, ...]:
+    variants = tuple(given) if isinstance(given, Iterable) else (None,)
+    if not all(isinstance(it, Variant) for it in variants):
+        raise wrong("variants", "a list of cukiln.Variant", given)
+    if len({it.name for it in variants if it}) < len(variants):
+        raise wrong("Each variant's name", "its own", [it.name for it in variants if it])
+    return tuple(filter(None, variants))
+
+
+def fitting(variants: Sequence[Variant], choice: Choice) -> list[Variant]:
+    """Those whose conditions hold, in their order. There is at least one."""
+    found = [
+        it
+        for it in variants
+        if any(all(test.holds(choice) for test in tests) for tests in _parse(it.when))
+    ]
+    if not found:
+        raise CompileError(
+            f"No variant is declared for {choice.target} with CUDA {choice.toolkit.version}",
+            cause="no-variant-fits",
+            evidence="\n".join(f"{it.name} needs {it.when}" for it in variants),
+            fix="add a last variant that has no condition",
+        )
+    return found
+
+
+class _Comparison(NamedTuple):
+    symbol: str
+    value: Target | tuple[int, ...]
+
+    def holds(self, choice: Choice) -> bool:
+        compare, value = _OPERATORS[self.symbol], self.value
+        if not isinstance(value, Target):
+            return compare(choice.toolkit.version[: len(value)], value)
+        if value.suffix and self.symbol in ("==", "!="):
+            suffix = "a" if choice.may_specialize else choice.target.suffix
+            return compare((choice.target.number, suffix), (value.number, value.suffix))
+        return compare(choice.target.number, value.number)
+
+
+@lru_cache(maxsize=256)
+def _parse(condition: str) -> list[list[_Comparison]]:
+    """Alternatives, each a list of comparisons that must all hold."""
+    if not (text := condition.strip().lower()):
+        return [[]]
+    return [
+        [_comparison(it, condition) for it in re.split(r"\s+and\s+", alternative)]
+        for alternative in re.split(r"\s+or\s+", text)
+    ]
+
+
+def _comparison(text: str, condition: str) -> _Comparison:
+    match = _COMPARISON.fullmatch(text)
+    if match and match[1] == "target":
+        return _Comparison(match[2], parse_target(match[3]))
+    if match and (version := pinned_version(match[3])):
+        return _Comparison(match[2], version)
+    raise InputError(
+        f"The condition {condition!r} cannot be read",
+        cause="invalid-option",
+        evidence=f"{text!r} does not compare target with a target, or toolkit with a version.",
+        fix="write it as: target >= sm_90 and toolkit >= 12.3",
+    )

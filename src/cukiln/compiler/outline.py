@@ -1,0 +1,123 @@
+"""Finds functions, loops and conditions in a file's text, to point a message at them.
+
+It goes by brackets and knows no macros, so whatever it finds is a hint and may be absent.
+"""
+
+import bisect
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from cukiln.compiler.lexing import DIRECTIVE, blanked
+
+_LOOP = re.compile(r"\b(?:(?:for|while)\s*\(|do\s*\{)")
+_HEAD = re.compile(r"\s*(?:for|while|if)\s*\(")
+_BRACKET = re.compile(r"[(){};]")
+_BEFORE_A_BODY = re.compile(r"[^;(){}]{0,200}\{")
+_LONGEST_EXCERPT = 200
+
+
+class Span(NamedTuple):
+    first: int
+    last: int
+
+    def holds(self, line: int) -> bool:
+        return self.first <= line <= self.last
+
+
+class Outline:
+    def __init__(self, source: bytes) -> None:
+        self._source = source
+
+    def excerpt(self, line: int) -> str:
+        text = self._lines[line - 1].rstrip() if 0 < line <= len(self._lines) else ""
+        return text if len(text) <= _LONGEST_EXCERPT else f"{text[:_LONGEST_EXCERPT]}..."
+
+    def kernel_line(self, name: str) -> int | None:
+        return self._first(rf"\b__global__\b[^;{{]{{0,500}}?\b({re.escape(name)})\s*\(")
+
+    def first_mention(self, name: str) -> int | None:
+        return self._first(rf"\b({re.escape(name)})\b")
+
+    def functions(self, name: str) -> list[Span]:
+        """Each definition of a function of that name."""
+        spans = []
+        for head in re.finditer(rf"\b{re.escape(name)}\s*(?:<[^;(){{}}]*>\s*)?\(", self._code):
+            if body := _BEFORE_A_BODY.match(self._code, self._close(head.end() - 1)):
+                spans.append(self._span(head.start(), self._close(body.end() - 1)))
+        return spans
+
+    @cached_property
+    def loops(self) -> list[Span]:
+        """In the order of their starts, so an inner one comes after its outer."""
+        starts = (it.start() for it in _LOOP.finditer(self._code))
+        return [self._span(it, self._end_of_statement(it)) for it in starts]
+
+    def statements_in(self, span: Span) -> int:
+        end = self._starts[span.last] if span.last < len(self._starts) else None
+        return self._code[self._starts[span.first - 1] : end].count(";")
+
+    def directives(self) -> Iterator[tuple[int, str, str]]:
+        """Each one's line, name and operand."""
+        for it in DIRECTIVE.finditer(self._text):
+            yield self._line_at(it.start()), it[1], it[2].strip()
+
+    def undefined_at(self, line: int) -> list[str]:
+        """The macros whose absence leads into the innermost conditional branch around a line."""
+        branches: list[tuple[str, bool]] = []  # a condition, and whether this is its #else
+        for at, name, operand in self.directives():
+            if at >= line:
+                break
+            if name.startswith("if"):
+                test = {"ifdef": "defined ", "ifndef": "!defined "}.get(name, "")
+                branches.append((test + operand, False))
+            elif branches and name in ("else", "elif"):
+                branches[-1] = (operand, False) if name == "elif" else (branches[-1][0], True)
+            elif branches and name == "endif":
+                branches.pop()
+        condition, is_else = branches[-1] if branches else ("", False)
+        is_else ^= bool(re.match(r"!\s*\(", condition))
+        tests = re.findall(r"(!?)\s*defined\b\s*\(?\s*(\w+)", condition)
+        return [name for negation, name in tests if bool(negation) != is_else]
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self._source.decode(errors="replace").split("\n")
+
+    @cached_property
+    def _text(self) -> str:
+        """Without comments, and with continued lines joined. Each character keeps its offset."""
+        return blanked(self._source).replace("\\\n", "  ")
+
+    @cached_property
+    def _code(self) -> str:
+        return DIRECTIVE.sub(lambda it: " " * len(it[0]), self._text)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *(it.end() for it in re.finditer("\n", self._source.decode(errors="replace")))]
+
+    def _line_at(self, offset: int) -> int:
+        return bisect.bisect_right(self._starts, offset)
+
+    def _span(self, start: int, end: int) -> Span:
+        return Span(self._line_at(start), self._line_at(end - 1))
+
+    def _first(self, pattern: str) -> int | None:
+        match = re.search(pattern, self._code)
+        return self._line_at(match.start(1)) if match else None
+
+    def _close(self, start: int, closers: str = ")}") -> int:
+        """The offset after the first of the closers that leaves no bracket open."""
+        depth = 0
+        for it in _BRACKET.finditer(self._code, start):
+            depth += (it[0] in "({") - (it[0] in ")}")
+            if depth <= 0 and it[0] in closers:
+                return it.end()
+        return len(self._code)
+
+    def _end_of_statement(self, start: int) -> int:
+        while head := _HEAD.match(self._code, start):
+            start = self._close(head.end() - 1)
+        return self._close(start, ";}")
