@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 
 # Each name is imported at its first use, so that `import cukiln` costs next to nothing.
 _HOMES = {
+    "api.building": "Bundle build",
     "api.checking": "check inspect",
     "api.compiling": "compile compile_many jit",
     "api.loading": "load",
@@ -17,8 +18,9 @@ _HOMES = {
     "binary.signature": "KernelInfo Parameter VariableInfo",
     "compiler.build": "Build",
     "errors": (
-        "ArgumentError CompileError CompileTimeoutError CompilerCrashError Diagnostic DriverError "
-        "Error FallbackWarning Frame InputError LaunchError LoadError NotFoundError ToolkitError"
+        "ArgumentError BundleError CompileError CompileTimeoutError CompilerCrashError Diagnostic "
+        "DriverError Error FallbackWarning Frame InputError LaunchError LoadError "
+        "NotFoundError ToolkitError"
     ),
     "runtime._launcher": "Launch",
     "runtime.arrays": "pointer strided",

@@ -1,4 +1,6 @@
 # For type checkers: the names that `__init__.py` imports lazily. A test keeps the two in step.
+from cukiln.api.building import Bundle as Bundle
+from cukiln.api.building import build as build
 from cukiln.api.checking import check as check
 from cukiln.api.checking import inspect as inspect
 from cukiln.api.compiling import compile as compile
@@ -15,6 +17,7 @@ from cukiln.compat.report import Report as Report
 from cukiln.compat.report import Result as Result
 from cukiln.compiler.build import Build as Build
 from cukiln.errors import ArgumentError as ArgumentError
+from cukiln.errors import BundleError as BundleError
 from cukiln.errors import CompileError as CompileError
 from cukiln.errors import CompilerCrashError as CompilerCrashError
 from cukiln.errors import CompileTimeoutError as CompileTimeoutError

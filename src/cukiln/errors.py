@@ -3,6 +3,10 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cukiln.compat.report import Result
 
 # C0 and C1 controls but tab and newline, and the surrogates that stand for undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -148,6 +152,12 @@ class CompileTimeoutError(CompileError):
 
 class CompilerCrashError(CompileError):
     """The compiler's process died."""
+
+
+class BundleError(Error):
+    """A bundle would not serve, or is out of date. `results` holds the verdicts for its fleet."""
+
+    results: "tuple[Result, ...]" = ()
 
 
 class DriverError(Error):

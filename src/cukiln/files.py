@@ -6,9 +6,11 @@ from pathlib import Path
 from cukiln.errors import InputError
 
 
-def write_file(path: Path, data: bytes) -> None:
+def write_file(path: Path, data: bytes, *, parents: bool = False) -> None:
     """Write all of it or nothing: a build tool must never find half a file."""
     try:
+        if parents:
+            path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists() and not path.is_file():  # /dev/null or a pipe, which must stay what it is
             path.write_bytes(data)
             return

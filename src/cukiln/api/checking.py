@@ -20,7 +20,7 @@ from cukiln.runtime import devices
 
 
 def inspect(source: Source) -> Image:
-    """List the GPU code in PTX, a cubin, a fatbin, a host binary, a wheel or a folder."""
+    """List the GPU code in PTX, a cubin, a fatbin, a bundle, a host binary, a wheel or a folder."""
     return read_image(source)
 
 
@@ -31,7 +31,7 @@ def check(
     driver: str | None = None,
     fleet: str | os.PathLike[str] | None = None,
     env: Mapping[str, str] | None = None,
-    loader: str = "driver",
+    loader: str | None = None,
 ) -> Report:
     """Say whether a file's GPU code runs on a machine, and if not, why and what would fix it.
 
@@ -41,8 +41,9 @@ def check(
     else each generation.
     `env` sets the variables that steer the driver's choice, such as `CUDA_FORCE_PTX_JIT`.
     `loader` is `driver`, or `cukiln` for what `load` would do with the assemblers installed here.
+    The default is `cukiln` for a bundle, and `driver` for all else.
     """
-    if loader not in ("driver", "cukiln"):
+    if loader not in (None, "driver", "cukiln"):
         raise InputError(
             f"There is no loader {loader!r}", cause="invalid-option", fix="use driver or cukiln"
         )
@@ -55,7 +56,9 @@ def check(
     else:
         machines = [] if gpu.strip().lower() == "all" else [named_machine(gpu, driver)]
     is_survey = not machines
-    checker = Checker(read_image(source), cast(Loader, loader))
+    image = read_image(source)
+    loader = loader or ("cukiln" if any(it.label for it in image.units) else "driver")
+    checker = Checker(image, cast(Loader, loader))
     results = []
     for machine in machines or generations(driver):
         machine = in_environment(
@@ -63,7 +66,7 @@ def check(
         )
         judge = checker.check if machine.driver_name else checker.check_with_lowest_driver
         results.append(judge(machine))
-    return report_of(results, is_survey=is_survey)
+    return report_of(results, is_survey=is_survey, loader=loader)
 
 
 def _fleet(path: str, also_given: str | None) -> list[Machine]:
@@ -73,6 +76,10 @@ def _fleet(path: str, also_given: str | None) -> list[Machine]:
             cause="invalid-option",
             fix="give one or the other",
         )
+    return read_fleet(path)
+
+
+def read_fleet(path: str) -> list[Machine]:
     with naming_damage(path), open(path, "rb") as file:
         return fleets.parse_fleet(file.read(fleets.MAX_FLEET_BYTES + 1), path)
 

@@ -7,22 +7,23 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from cukiln.api.selecting import select
 from cukiln.api.settings import machine_of, pin_of, seconds_of
 from cukiln.binary.cubin import Cubin
-from cukiln.binary.image import DEVICE_FORMATS, Entry, Image, Unit
+from cukiln.binary.image import Entry, Image, Unit
 from cukiln.binary.parameters import by_name, with_signature, with_types
 from cukiln.binary.ptx import Ptx
 from cukiln.binary.reader import Source, read_image
 from cukiln.binary.region import DamageError, Region, naming_damage
-from cukiln.binary.signature import KernelInfo
+from cukiln.binary.signature import KernelInfo, Kernels
 from cukiln.builder import ptx as ptx_builder
 from cukiln.compat.loaders import Verdict, judge_unit, usable_assemblers
 from cukiln.compat.machines import in_environment
-from cukiln.compat.report import Checker, no_gpu_code, nothing_in
+from cukiln.compat.report import Checker, nothing_in
 from cukiln.compat.rules import Machine
 from cukiln.compiler.deadline import Deadline
 from cukiln.compiler.ptx_options import PtxOptions, parse_ptx_options
-from cukiln.compiler.request import StrPath, strings_of
+from cukiln.compiler.request import Defines, StrPath, strings_of
 from cukiln.errors import FallbackWarning, InputError, LoadError, printable
 from cukiln.log import log
 from cukiln.runtime import devices, jit
@@ -42,15 +43,19 @@ class _Stage(NamedTuple):
 
 def load(
     source: Source,
+    module: str | None = None,
     *,
+    defines: Defines | None = None,
     options: Iterable[str] = (),
     signatures: Mapping[str, str] | None = None,
     device: int | Device | None = None,
     toolkit: StrPath | None = None,
     timeout: float | None = None,
 ) -> Module:
-    """Load PTX, a cubin or a fatbin, from a path or bytes, on a GPU: by default the current one.
+    """Load PTX, a cubin, a fatbin or a bundle on a GPU: by default the current one.
 
+    `source` is a path, bytes or a package resource.
+    `module` and `defines` choose among a bundle's modules. Only that one's code is read.
     `options` act on the stage from PTX to machine code; each is applied or refused.
     `signatures` gives kernels their C++ parameter lists, so that their arguments are fully checked.
     `toolkit` pins the assembler's CUDA version or folder, as `CUKILN_TOOLKIT` does.
@@ -59,7 +64,7 @@ def load(
     given = tuple(strings_of("options", options))
     settings, pin, seconds = parse_ptx_options(given), pin_of(toolkit), seconds_of(timeout)
     image = read_image(source)
-    unit = _only_unit(image)
+    unit = select(image, module, defines)
     if settings.affect_code and not any(it.kind == "ptx" for it in unit.entries):
         raise InputError(
             f"The options {' '.join(given)} cannot act on {image.name}",
@@ -88,25 +93,17 @@ def load(
         else:
             stage = _Stage(entry.read(), f"a cubin for {entry.target}")
         cubin = _validated(stage.cubin, image, entry)
-        kernels = _kernels(cubin, unit, entry, signatures or {})
-        variables = cubin.named_variables
+        declared = entry._declared()
+        known = _as_declared(cubin, declared[0], entry) if declared else _typed(cubin, unit, entry)
+        kernels = _as_stated(known, signatures or {})
+        variables = declared[1] if declared else cubin.named_variables
     _require_register_limit(kernels.values(), settings, stage.log)
-    origin = stage.origin if unit.is_bare else f"entry {entry.index} of the fatbin: {stage.origin}"
+    within = unit.label or f"entry {entry.index} of the fatbin"
+    origin = stage.origin if unit.is_bare else f"{within}: {stage.origin}"
     log(f"loading {origin}")
-    return Module(Code(stage.cubin, kernels, variables, origin, stage.log, given), gpu)
-
-
-def _only_unit(image: Image) -> Unit:
-    if not image.units:
-        raise no_gpu_code(image)
-    if len(image.units) > 1 or image.format not in DEVICE_FORMATS:
-        raise InputError(
-            f"{image.name} is a {image.format} of {len(image.units)} modules, not one image",
-            cause="not-an-image",
-            evidence="load takes one PTX, cubin or fatbin. Host code loads its own.",
-            fix="take an entry's bytes with cukiln.inspect(path).entries[i].read()",
-        )
-    return image.units[0]
+    return Module(
+        Code(stage.cubin, kernels, variables, origin, stage.log, given, entry.variant), gpu
+    )
 
 
 def _cannot_run(
@@ -184,14 +181,28 @@ def _validated(data: bytes, image: Image, entry: Entry) -> Cubin:
     return cubin
 
 
-def _kernels(
-    cubin: Cubin, unit: Unit, entry: Entry, signatures: Mapping[str, str]
-) -> dict[str, KernelInfo]:
+def _as_declared(cubin: Cubin, declared: Kernels, entry: Entry) -> Kernels:
+    """PTX has only now been assembled, so its resources are the new cubin's."""
+    made = {it.symbol: it for it in cubin.kernels}
+    if any(it.symbol not in made for it in declared.values()):
+        raise DamageError("its signatures are those of other code")
+    if entry.kind == "cubin":
+        return declared
+    return {
+        name: replace(made[it.symbol], name=it.name, parameters=it.parameters)
+        for name, it in declared.items()
+    }
+
+
+def _typed(cubin: Cubin, unit: Unit, entry: Entry) -> Kernels:
     # An `extern "C"` kernel's types are only in the PTX, which a fatbin may hold beside its cubin.
     is_untold = any(it.parameters and it.name == it.symbol for it in cubin.kernels)
     sibling = next((it for it in (entry, *unit.entries) if it.kind == "ptx" and is_untold), None)
     from_ptx = {it.symbol: it for it in Ptx(sibling.read()).kernels} if sibling else {}
-    kernels = by_name([with_types(it, from_ptx.get(it.symbol)) for it in cubin.kernels])
+    return by_name([with_types(it, from_ptx.get(it.symbol)) for it in cubin.kernels])
+
+
+def _as_stated(kernels: Kernels, signatures: Mapping[str, str]) -> Kernels:
     if not isinstance(signatures, Mapping) or not all(
         isinstance(it, str) for it in signatures.values()
     ):

@@ -84,12 +84,7 @@ def terms_of(settings: Mapping[str, Any]) -> Terms:
 
 def task_of(order: Order, target: object, driver: object, settings: Mapping[str, Any]) -> Task:
     """For a build that is not loaded here and now."""
-    if settings.get("optimize") == "tiered":
-        raise InputError(
-            "Only jit can switch from a quick build to a full one",
-            cause="invalid-option",
-            fix='use optimize="quick" or "full"',
-        )
+    refuse_tiered(settings)
     pin = pin_of(settings.get("toolkit"))
     named = None if driver is None else parse_driver(str(driver))
     if target is None:
@@ -97,6 +92,15 @@ def task_of(order: Order, target: object, driver: object, settings: Mapping[str,
     else:
         goal = Goal(parse_target(str(target)), pin, named or installed_version(), not named)
     return Task(order, goal, terms_of(settings))
+
+
+def refuse_tiered(settings: Mapping[str, Any]) -> None:
+    if settings.get("optimize") == "tiered":
+        raise InputError(
+            "Only jit can switch from a quick build to a full one",
+            cause="invalid-option",
+            fix='use optimize="quick" or "full"',
+        )
 
 
 def _one_of(name: str, settings: Mapping[str, Any], *allowed: str) -> str:

@@ -2,6 +2,8 @@
 
 import codecs
 import io
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -10,7 +12,7 @@ from cukiln.binary.cubin import Cubin
 from cukiln.binary.parameters import with_types
 from cukiln.binary.ptx import Ptx
 from cukiln.binary.region import DamageError, Region, check_limit, naming_damage
-from cukiln.binary.signature import KernelInfo
+from cukiln.binary.signature import KernelInfo, Kernels, Variables, signatures_from_json
 from cukiln.targets.facts import Version, toolkit_of_ptx
 from cukiln.targets.target import Target
 
@@ -28,6 +30,16 @@ class Payload(NamedTuple):
     size: int
 
 
+class Label(NamedTuple):
+    """What a bundle calls a module."""
+
+    name: str
+    defines: Mapping[str, str]
+
+    def __str__(self) -> str:
+        return " ".join([self.name, *(f"{name}={it}" for name, it in self.defines.items())])
+
+
 @dataclass(frozen=True, eq=False)
 class Entry:
     """One cubin, PTX text, or piece of another kind.
@@ -35,6 +47,7 @@ class Entry:
     `index` counts entries in file order and `module` counts modules, both from 0. `file` is the
     member of a wheel, archive or folder that holds it. `kind` is `cubin`, `ptx`, `lto-ir` or
     `unknown-N`. A `grouped` entry is compressed together with others, by `nvcc --concat`.
+    In a bundle, `file` is the module's name and defines, and `variant` is the one that was built.
     """
 
     index: int
@@ -50,6 +63,8 @@ class Entry:
     payload: Payload = field(repr=False)
     offset: int = field(default=0, repr=False)  # within the expanded payload
     options: tuple[str, ...] = ()  # that nvcc left for the assembler of a PTX entry
+    variant: str | None = None
+    signatures: Region | None = field(default=None, repr=False)
 
     @property
     def target(self) -> str:
@@ -101,10 +116,23 @@ class Entry:
         is_padded = self.kind == "ptx" and not data.startswith(codecs.BOM_UTF16_LE)
         return data.rstrip(b"\0") if is_padded else data
 
+    def _declared(self) -> tuple[Kernels, Variables] | None:
+        """What the compiler said of its kernels and variables, which only a bundle keeps."""
+        if not self.signatures:
+            return None
+        with naming_damage(self.label):
+            text = self.signatures.read()
+            try:
+                return signatures_from_json(json.loads(text))
+            except (KeyError, TypeError, ValueError, AttributeError):
+                raise DamageError("its signatures are malformed") from None
+
     def kernels(self) -> tuple[KernelInfo, ...]:
         """Its kernels, typed as far as their names or their PTX tell."""
         if self.kind not in ("cubin", "ptx"):
             return ()
+        if declared := self._declared():
+            return tuple(declared[0].values())
         with naming_damage(self.label):
             code = Ptx(self.read()) if self.kind == "ptx" else Cubin(Region.of(self.read()))
             return tuple(map(with_types, code.kernels))
@@ -117,6 +145,7 @@ class Unit:
     entries: tuple[Entry, ...]
     is_bare: bool = False
     flaw: str = ""  # as `Ptx.flaw`
+    label: Label | None = None
 
 
 @dataclass(frozen=True)

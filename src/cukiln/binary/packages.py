@@ -6,9 +6,12 @@ import os
 import struct
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cukiln.binary.region import DamageError, File, Region, check_limit
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile, ZipInfo
 
 ARCHIVE_MAGIC = b"!<arch>\n"
 ZIP_MAGIC = (b"PK\3\4", b"PK\5\6")
@@ -61,10 +64,9 @@ def zip_members(
     region: Region, is_wanted: Callable[[bytes], bool], spend: Callable[[int], None]
 ) -> Members:
     """Unpacks only members whose first bytes are wanted, and calls `spend` with each one's size."""
-    import zipfile  # here, to spare a plain library's listing the time
 
-    def unpack(info: zipfile.ZipInfo) -> Region | None:
-        with _zip_damage(), archive.open(info) as member:
+    def unpack(info: "ZipInfo") -> Region | None:
+        with zip_damage(), archive.open(info) as member:
             head = member.read(HEAD_BYTES)
             spend(len(head))
             if not is_wanted(head):
@@ -73,8 +75,7 @@ def zip_members(
             spend(info.file_size)
             return Region.of(head) if len(head) < _KEPT_IN_MEMORY else _spool(head, member)
 
-    with _zip_damage():
-        archive = zipfile.ZipFile(_Window(region))
+    archive = open_zip(region)
     for info in archive.infolist():
         try:
             if member := unpack(info):
@@ -83,8 +84,15 @@ def zip_members(
             yield info.filename, error
 
 
+def open_zip(region: Region) -> "ZipFile":
+    import zipfile  # here, to spare a plain library's listing the time
+
+    with zip_damage():
+        return zipfile.ZipFile(_Window(region))
+
+
 @contextlib.contextmanager
-def _zip_damage() -> Iterator[None]:
+def zip_damage() -> Iterator[None]:
     import lzma
     import zipfile
     import zlib

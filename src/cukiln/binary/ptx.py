@@ -28,6 +28,11 @@ def is_ptx(head: bytes) -> bool:
     return _without_comments(clean(head).decode("latin-1")).lstrip().startswith(".version")
 
 
+def version_of(text: str) -> Version:
+    """That of a compiler's own PTX."""
+    return Version.parse(text.partition("\n.version ")[2].partition("\n")[0])
+
+
 def _without_comments(text: str) -> str:
     text = re.sub(r"(?m)^#(?:line)? *[0-9].*", "", text)  # a preprocessor's marks
     return _COMMENT.sub(lambda it: it[1] or "\n" * it[0].count("\n") or " ", text)

@@ -5,9 +5,9 @@ import os
 import re
 import stat
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
-from cukiln.binary import elf, fatbin, packages
+from cukiln.binary import elf, fatbin, kiln, packages
 from cukiln.binary.cubin import Cubin
 from cukiln.binary.image import MAX_ENTRY_BYTES, Entry, Image, Payload, Unit
 from cukiln.binary.pe import is_pe, read_pe
@@ -16,14 +16,21 @@ from cukiln.binary.region import DamageError, File, Region, check_limit, naming_
 from cukiln.errors import InputError
 from cukiln.targets.facts import Version
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+class Resource(Protocol):
+    """What `importlib.resources.files` leads to, which in a zipped package is no path."""
+
+    def read_bytes(self) -> bytes: ...
+
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Resource
 
 MAX_DEPTH = 4
 MAX_ENTRIES = 1_000_000
 MAX_TOTAL_BYTES = 64 << 30
 
 _LFS_POINTER = b"version https://git-lfs"
-_CODE_NAME = re.compile(r"\.(so[.0-9]*|dll|pyd|a|o|cubin|fatbin|ptx|whl|zip)$", re.IGNORECASE)
+_CODE_NAME = re.compile(r"\.(so[.0-9]*|dll|pyd|a|o|cubin|fatbin|ptx|whl|zip|kiln)$", re.IGNORECASE)
 _HOST_FORMATS = {1: "object file", 2: "executable"}
 
 
@@ -31,7 +38,10 @@ def read_image(source: Source) -> Image:
     """Read a path, or bytes. A str that holds PTX counts as that text."""
     if isinstance(source, str) and "\n" in source and ".version" in source:
         source = source.encode(errors="replace")
-    if isinstance(source, (bytes, bytearray, memoryview)):
+    if hasattr(source, "read_bytes") and not isinstance(source, os.PathLike):
+        with naming_damage(name := str(source)):
+            source = source.read_bytes()
+    elif isinstance(source, (bytes, bytearray, memoryview)):
         name = "<bytes>"
     elif isinstance(source, (str, os.PathLike)) and "\0" not in os.fsdecode(source):
         name = os.fsdecode(source)
@@ -122,6 +132,10 @@ class _Reader:
                 return self.read_members(
                     prefix, "static library", packages.archive_members(region), depth
                 )
+            if head.startswith(packages.ZIP_MAGIC) and kiln.is_bundle(head):
+                for label, entries in kiln.Bundle(region, name).modules:
+                    self._add(f"{prefix}{label}", entries, label=label)
+                return "bundle"
             if head.startswith(packages.ZIP_MAGIC):
                 members = packages.zip_members(region, _is_wanted, self._spend)
                 return self.read_members(
@@ -193,7 +207,10 @@ class _Reader:
 
 
 def _not_an_image(name: str, head: bytes) -> InputError:
-    cause, fix = "not-an-image", "give PTX, a cubin, a fatbin, a library, a wheel or a folder"
+    cause, fix = (
+        "not-an-image",
+        "give PTX, a cubin, a fatbin, a bundle, a library, a wheel or a folder",
+    )
     if not head.strip():
         what, cause, fix = "is empty", "damaged-image", "copy or build it again"
     elif head.startswith(_LFS_POINTER):

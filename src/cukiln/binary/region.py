@@ -2,8 +2,8 @@
 
 import contextlib
 import struct
-from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from collections.abc import Hashable, Iterator
+from typing import IO, Any, NamedTuple, Protocol
 
 from cukiln.errors import InputError
 
@@ -64,8 +64,12 @@ class File:
             return file.read(span.stop - span.start)
 
 
+class Sliceable(Hashable, Protocol):
+    def __getitem__(self, span: slice, /) -> bytes: ...
+
+
 class Region(NamedTuple):
-    source: bytes | File
+    source: Sliceable
     start: int
     size: int
 

@@ -21,6 +21,10 @@ class Past(NamedTuple):
     facts: Mapping[str, str]
     settings: Mapping[str, Any]
 
+    @property
+    def target(self) -> str:
+        return self.facts["target:"]
+
 
 class Change(NamedTuple):
     """`before` or `after` is None where it was absent."""

@@ -1,5 +1,6 @@
 """`cukiln check`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,8 +38,7 @@ _HEADLINES = {
 @click.option(
     "--loader",
     type=click.Choice(["driver", "cukiln"]),
-    default="driver",
-    help="Answer for the driver (the default), or for cukiln.load.",
+    help="Answer for the driver, or for cukiln.load: the default for a bundle.",
 )
 @click.option(
     "--require",
@@ -52,7 +52,7 @@ def check_command(
     driver: str | None,
     fleet: Path | None,
     env: tuple[str, ...],
-    loader: str,
+    loader: str | None,
     require: str | None,
     as_json: bool,
 ) -> int:
@@ -71,25 +71,26 @@ def check_command(
             fix="name one with --gpu, or several with --fleet",
         )
     if as_json:
-        results = [_result_json(it) for it in report.results]
+        results = [output.result_json(it) for it in report.results]
         output.print_json(
-            {"file": str(file), "loader": loader, "verdict": report.verdict, "results": results}
+            {
+                "file": str(file),
+                "loader": report.loader,
+                "verdict": report.verdict,
+                "results": results,
+            }
         )
     elif report.is_survey:
         _print_generations(file, report, driver)
     else:
         if len(report.results) > 1:
-            _print_matrix(report)
+            print_matrix(report.results)
         for result in report.results:
             if len(report.results) == 1 or result.verdict != "native":
                 output.print_text(
                     ("\n" if len(report.results) > 1 else "") + _explain(file, result)
                 )
     return 1 if VERDICTS.index(report.verdict) > VERDICTS.index(require or "jit") else 0
-
-
-def _result_json(result: "Result") -> dict[str, object]:
-    return vars(result) | {"entry": result.entry and output.entry_json(result.entry)}
 
 
 def _explain(file: Path, result: "Result") -> str:
@@ -112,15 +113,13 @@ def _gpu_of(result: "Result") -> str:
     return result.gpu if result.target in (None, result.gpu) else f"{result.gpu} ({result.target})"
 
 
-def _print_matrix(report: "Report") -> None:
+def print_matrix(results: Sequence["Result"]) -> None:
     """GPUs down, drivers across. Machines that differ only in their environment share a cell."""
     from cukiln.targets.facts import parse_driver
 
-    drivers = sorted(
-        {it.driver or "" for it in report.results}, key=lambda it: (parse_driver(it), it)
-    )
+    drivers = sorted({it.driver or "" for it in results}, key=lambda it: (parse_driver(it), it))
     cells: dict[str, dict[str, dict[str, None]]] = {}
-    for it in report.results:
+    for it in results:
         cells.setdefault(_gpu_of(it), {}).setdefault(it.driver or "", {})[it.verdict] = None
     rows = [(gpu, *("/".join(row.get(it, "-")) for it in drivers)) for gpu, row in cells.items()]
     output.print_table(["GPU", *drivers], rows, _COLOURS)

@@ -118,17 +118,7 @@ def _diagnostics(builds: Sequence["Build"]) -> Sequence[Diagnostic]:
 
 def _print_json(builds: Sequence["Build"], paths: Sequence[Path | None]) -> None:
     each = [
-        {
-            "cache": "hit" if build.cached else "miss",
-            "target": build.target,
-            "toolkit": build.toolkit,
-            "reason": build.reason,
-            "variant": build.variant,
-            "output": path and str(path),
-            "kernels": [
-                output.kernel_json(it) | {"name": name} for name, it in build.kernels.items()
-            ],
-        }
+        output.build_json(build) | {"output": path and str(path)}
         for build, path in zip(builds, paths, strict=True)
     ]
     overall = {

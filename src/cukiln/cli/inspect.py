@@ -40,7 +40,7 @@ def inspect_command(
     target: str | None,
     as_json: bool,
 ) -> int:
-    """List the GPU code in PTX, a cubin, a fatbin, a host binary, a wheel or a folder."""
+    """List the GPU code in PTX, a cubin, a fatbin, a bundle, a host binary, a wheel or a folder."""
     image = read_image(file)
     shown_as_code = {kind for kind, wanted in (("ptx", ptx), ("cubin", sass)) if wanted}
     entries = _select(image, target, shown_as_code)
@@ -130,7 +130,7 @@ def _print_entries(image: Image, entries: Sequence[Entry], toolkits: dict[Entry,
         (
             *([sample.file] if has_files else []),
             sample.kind + (" (relocatable)" if sample.relocatable else ""),
-            sample.target,
+            sample.target + (f" ({sample.variant})" if sample.variant else ""),
             sample.ptx_version or "-",
             toolkits.get(sample) or "-",
             "/".join(sorted({it.compression or "-" for it in group})),
@@ -142,7 +142,10 @@ def _print_entries(image: Image, entries: Sequence[Entry], toolkits: dict[Entry,
     ]
     headings = ["Kind", "Target", "PTX", "CUDA", "Packed"]
     headings += ["Entries" if len(entries) > _LISTED_ONE_BY_ONE else "Index", "Bytes", "Stored"]
-    output.print_table(["File", *headings] if has_files else headings, rows)
+    output.print_table(
+        ["Module" if image.format == "bundle" else "File", *headings] if has_files else headings,
+        rows,
+    )
 
 
 def _print_kernels(detail: _Detail) -> None:
@@ -157,6 +160,11 @@ def _print_kernels(detail: _Detail) -> None:
         output.print_text(f"\n{text}")
 
 
+def _place_in_bundle(entry: Entry, image: Image) -> dict[str, object]:
+    label = image.units[entry.module].label
+    return {"name": label.name, "defines": label.defines, "variant": entry.variant} if label else {}
+
+
 def _print_json(
     image: Image,
     entries: Sequence[Entry],
@@ -169,6 +177,7 @@ def _print_json(
         it: output.entry_json(it)
         | {name: getattr(it, name) for name in names}
         | {"toolkit": toolkits.get(it) or None}
+        | _place_in_bundle(it, image)
         for it in entries
     }
     for entry, kernels, code in details or ():

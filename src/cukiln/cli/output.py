@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, TypeVar
 
-from cukiln.errors import CompileError, Diagnostic, Error, fix_lines, printable
+from cukiln.errors import BundleError, CompileError, Diagnostic, Error, fix_lines, printable
 
 if TYPE_CHECKING:
     from cukiln.binary.image import Entry
     from cukiln.binary.signature import KernelInfo
+    from cukiln.compat.report import Result
+    from cukiln.compiler.build import Build
 
 SCHEMA = 1
 
@@ -84,6 +86,21 @@ def entry_json(entry: "Entry") -> dict[str, object]:
     return {"index": entry.index, "kind": entry.kind, "target": entry.target}
 
 
+def result_json(result: "Result") -> dict[str, object]:
+    return vars(result) | {"entry": result.entry and entry_json(result.entry)}
+
+
+def build_json(build: "Build") -> dict[str, object]:
+    return {
+        "cache": "hit" if build.cached else "miss",
+        "target": build.target,
+        "toolkit": build.toolkit,
+        "reason": build.reason,
+        "variant": build.variant,
+        "kernels": [kernel_json(it) | {"name": name} for name, it in build.kernels.items()],
+    }
+
+
 def with_progress(items: Sequence[_Item], title: str, weights: Sequence[int]) -> Iterator[_Item]:
     """Shows a bar on stderr, if that is a terminal and the work is large."""
     if sum(weights) < _WORTH_A_BAR or not sys.stderr.isatty():
@@ -107,10 +124,15 @@ def print_error(error: Error, command: str, *, as_json: bool) -> None:
         return
     parts = ("cause", "summary", "evidence", "fix", "log")
     diagnostics = error.diagnostics if isinstance(error, CompileError) else ()
+    results = list(map(result_json, error.results)) if isinstance(error, BundleError) else []
     # The fields that each command always has, so that a reader need not look for an error first.
     promised: dict[str, dict[str, object]] = {
         "compile": {"cache": "miss", "diagnostics": [asdict(it) for it in diagnostics]},
-        "build": {"builds": [], "results": [], "diagnostics": [asdict(it) for it in diagnostics]},
+        "build": {
+            "builds": [],
+            "results": results,
+            "diagnostics": [asdict(it) for it in diagnostics],
+        },
         "profile": {"hotspots": [], "diagnostics": [asdict(it) for it in diagnostics]},
         "inspect": {"entries": []},
         "check": {"results": []},

@@ -49,6 +49,7 @@ class Report(Result):
 
     results: tuple[Result, ...]
     is_survey: bool  # of each generation, as no machine was named
+    loader: str
 
 
 class Checker:
@@ -81,7 +82,7 @@ class Checker:
             is_loadable = self._image.format in DEVICE_FORMATS and self._loader == "driver"
             if is_loadable and Checker(self._image, "cukiln")._judge(machine).runs:
                 fix.append("load it with cukiln.load")
-        return _result(machine, verdict, fix)
+        return result_of(machine, verdict, fix)
 
     def check_with_lowest_driver(self, machine: Machine) -> Result:
         """The best verdict that the GPU can have, with the oldest driver that gives it."""
@@ -92,9 +93,9 @@ class Checker:
         lowest = min(workable, key=lambda it: (VERDICTS.index(tried[it].verdict), it))
         if tried[lowest].verdict == "fails" or judge_machine(_with_driver(machine, lowest)):
             return replace(
-                _result(machine, tried[workable[-1]], tried[workable[-1]].fix), driver=None
+                result_of(machine, tried[workable[-1]], tried[workable[-1]].fix), driver=None
             )
-        return _result(_with_driver(machine, lowest), tried[lowest], tried[lowest].fix)
+        return result_of(_with_driver(machine, lowest), tried[lowest], tried[lowest].fix)
 
     def _under_each_driver(self, machine: Machine) -> dict[Version, Verdict]:
         return {it: self._judge(_with_driver(machine, it)) for it in RELEASES}
@@ -167,9 +168,9 @@ def no_gpu_code(image: Image) -> InputError:
     )
 
 
-def report_of(results: Sequence[Result], *, is_survey: bool) -> Report:
+def report_of(results: Sequence[Result], *, is_survey: bool, loader: str) -> Report:
     leading = (min if is_survey else max)(results, key=lambda it: VERDICTS.index(it.verdict))
-    return Report(**vars(leading), results=tuple(results), is_survey=is_survey)
+    return Report(**vars(leading), results=tuple(results), is_survey=is_survey, loader=loader)
 
 
 def nothing_in(name: str) -> InputError:
@@ -203,7 +204,7 @@ def _with_driver(machine: Machine, driver: Version) -> Machine:
     return replace(machine, driver=driver, driver_name=RELEASES[driver].first_driver, is_live=False)
 
 
-def _result(machine: Machine, verdict: Verdict, fix: Sequence[str]) -> Result:
+def result_of(machine: Machine, verdict: Verdict, fix: Sequence[str]) -> Result:
     return Result(
         gpu=machine.gpu_name,
         target=f"sm_{machine.gpu}" if machine.gpu else None,

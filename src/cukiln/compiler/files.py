@@ -15,6 +15,8 @@ MAX_SOURCE_BYTES = 64 << 20
 # source's folder and the include folders follow; an absolute path ignores its root.
 Place = tuple[int, str]
 
+NO_FILE = "no file"  # the state of a folder
+
 _NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)  # opening a FIFO must not hang
 
@@ -86,4 +88,4 @@ class Survey:
             self.texts[place] = self.texts.get(first, text)
         if first != place:
             return f"same as {first}"
-        return "no file" if text is None else hashlib.sha256(text).hexdigest()
+        return NO_FILE if text is None else hashlib.sha256(text).hexdigest()

@@ -35,8 +35,8 @@ def run(job: Job, attempt: Attempt, root: str, deadline: Deadline) -> Reply:
         trace = [f"--fdevice-time-trace={attempt.trace_in}/trace"] if attempt.trace_in else []
         trace = trace if job.toolkit.version >= (12, 8) else []
         ptx, log = nvcc.step(["-ptx", *trace], nvcc.source, "compute")
-        if not ptx:
-            return Reply(log, "nvcc failed")
+        if not ptx:  # CUDA 13 checks the PTX in this step, and leaves what failed
+            return Reply(log, "nvcc failed", nvcc.leftover())
         symbols = {nvcc.names[int(at)]: it.decode() for at, it in _POINTER.findall(ptx)}
         if not job.request.debug:  # whose tables refer to them
             ptx = _OUR_VARIABLES.sub(b"", ptx)
@@ -78,7 +78,7 @@ class _Session:
 
     def step(self, flags: list[str], source: Path, kind: str) -> tuple[bytes, str]:
         """The output, which is empty on failure, and the log."""
-        output, toolkit = source.with_suffix(".out"), self.job.toolkit
+        output, toolkit = self.source.with_suffix(".out"), self.job.toolkit
         target = f"-arch={kind}_{self.attempt.target.number}{self.attempt.target.suffix}"
         command = [toolkit.nvcc, *flags, target, *self._options(), str(source), "-o", str(output)]
         variables = environment_of(toolkit) | {"TMPDIR": str(source.parent)}
@@ -88,7 +88,11 @@ class _Session:
             log = log.replace(f"{link}/", f"{folder}/")
         if result.returncode and (death := _CHILD_DIED.search(log)):
             raise programs.crashed(toolkit.nvcc, death[0], log)
-        return b"" if result.returncode or not output.exists() else output.read_bytes(), log
+        return b"" if result.returncode else self.leftover(), log
+
+    def leftover(self) -> bytes:
+        output = self.source.with_suffix(".out")
+        return output.read_bytes() if output.exists() else b""
 
     def _text(self) -> bytes:
         own = len(self.job.request.names)

@@ -1,4 +1,4 @@
-"""Finds a toolkit's separate tools: the assemblers of PTX, and the disassembler."""
+"""Finds a toolkit's separate tools: its assemblers, linker, packer and disassembler."""
 
 import os
 import re
@@ -34,14 +34,19 @@ def find_programs(name: str, folder: str = "") -> list[str]:
 
 def find_assemblers(folder: str = "") -> list[str]:
     """ptxas comes first: it gives the code that a full compile would, and nvJitLink does not."""
+    return find_programs("ptxas", folder) + find_libraries("libnvJitLink", folder)
+
+
+def find_libraries(stem: str, folder: str = "") -> list[str]:
+    """Each by the name that ends in its major version."""
     libraries = (
         f"{place}/{name}"
         for root in _roots(folder)
         for place in (f"{root}/{it}" for it in LIBRARY_DIRS)
         for name in listing(place)
-        if re.fullmatch(r"libnvJitLink\.so\.[0-9]+", name)
+        if re.fullmatch(rf"{stem}\.so\.[0-9]+", name)
     )
-    return find_programs("ptxas", folder) + _unique(filter(os.path.isfile, libraries))
+    return _unique(filter(os.path.isfile, libraries))
 
 
 def _roots(folder: str) -> list[str]:
@@ -57,7 +62,7 @@ def _roots(folder: str) -> list[str]:
 
 
 def _in_wheels(folders: list[str]) -> list[str]:
-    wanted = re.compile(r"cuda_nvcc|nvjitlink|cu[0-9]+").fullmatch
+    wanted = re.compile(r"cuda_nvcc|nvfatbin|nvjitlink|cu[0-9]+").fullmatch
     return [f"{folder}/{name}" for folder in folders for name in listing(folder) if wanted(name)]
 
 

@@ -1,0 +1,189 @@
+"""`build`: a project's kernels, compiled ahead of time into one bundle."""
+
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from cukiln.api.checking import read_fleet
+from cukiln.api.orders import order_of, refuse_tiered, terms_of
+from cukiln.api.settings import pin_of
+from cukiln.binary import kiln
+from cukiln.binary.image import Label
+from cukiln.binary.reader import read_image
+from cukiln.binary.region import File, Region, naming_damage
+from cukiln.builder.order import Order
+from cukiln.bundle import coverage, freshness, matrix, plan
+from cukiln.bundle.config import Config, ModuleConfig, read_config
+from cukiln.compat.report import Result
+from cukiln.compat.rules import Machine
+from cukiln.compiler.build import Build
+from cukiln.compiler.files import NO_FILE
+from cukiln.compiler.request import StrPath, absolute, strings_of
+from cukiln.errors import BundleError, InputError, ToolkitError
+from cukiln.files import write_file
+from cukiln.log import log
+from cukiln.runtime.devices import whole_number
+from cukiln.targets.lists import parse_targets
+from cukiln.toolchain.choose import pinned_version
+from cukiln.toolchain.find import find_toolkits
+from cukiln.toolchain.tools import find_programs
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """What `build` made. `builds` has each compile, after the module and defines that it is for.
+    `results` are the verdicts for the fleet. `inputs` are the files read, the compiler's too."""
+
+    path: Path
+    builds: tuple[tuple[Label, Build], ...] = field(repr=False)
+    results: tuple[Result, ...] = field(repr=False)
+    inputs: tuple[Path, ...] = field(repr=False)
+    _modules: Sequence[kiln.Contents] = field(repr=False)
+    _data: bytes = field(repr=False)
+
+
+class Project(NamedTuple):
+    config: Config
+    fleet: Sequence[Machine]
+
+
+def build(
+    config: StrPath = ".",
+    output: StrPath | None = None,
+    *,
+    targets: str | Iterable[str] | None = None,
+    fleet: StrPath | None = None,
+    executor: Executor | None = None,
+    jobs: int | None = None,
+    refresh: bool = False,
+) -> Bundle:
+    """Compile what a `cukiln.toml` lists, and write one bundle, whole or not at all.
+
+    `config` is that file, a `pyproject.toml` with `[tool.cukiln]`, or the folder of either.
+    `output`, `targets` and `fleet` replace the file's own.
+    `executor` is as for `compile_many`, and `jobs` limits how many compiles run at once.
+    `refresh` compiles again, whatever the cache holds.
+    """
+    bundle = assemble(project_of(config, output, targets, fleet), executor, jobs, refresh)
+    refuse_overwriting([bundle.path], bundle)
+    write_file(bundle.path, bundle._data, parents=True)
+    return bundle
+
+
+def project_of(
+    path: StrPath,
+    output: StrPath | None,
+    targets: str | Iterable[str] | None,
+    fleet: StrPath | None,
+) -> Project:
+    config = read_config(*strings_of("config", [path]))
+    for name, given in {"output": output, "fleet": fleet}.items():
+        if given is not None:
+            config = config._replace(**{name: absolute(*strings_of(name, [given]))})  # type: ignore[arg-type]
+    if targets is not None:
+        texts = [targets] if isinstance(targets, str) else map(str, targets)
+        config = config._replace(targets=parse_targets(texts))
+    if not config.targets and not config.fleet:
+        raise InputError(
+            f"{config.path} names no targets and no fleet",
+            cause="invalid-config",
+            fix=['add targets = ["sm_80", "sm_90"]', 'add fleet = "fleet.csv"'],
+        )
+    return Project(config, read_fleet(config.fleet) if config.fleet else ())
+
+
+def assemble(
+    project: Project, executor: Executor | None, jobs: int | None, refresh: bool
+) -> Bundle:
+    """All but the writing."""
+    config, fleet = project
+    coverage.require_working(fleet)
+    modules = [_planned(it, project, refresh) for it in config.modules]
+    limit = None if jobs is None else whole_number("jobs", jobs, 1, 1024)
+    combinations = matrix.build_all(modules, config.driver, executor, limit)
+    is_settled = config.targets and config.targets.settles_ptx
+    adds_ptx = not is_settled if config.ptx is None else config.ptx
+    contents = [matrix.contents_of(it, adds_ptx=adds_ptx) for it in combinations]
+    builds = tuple((it.label, build) for it in combinations for _, build in it.builds)
+    read = [it for _, build in builds for it in build._inputs]
+    data = kiln.pack(contents, freshness.described(config, fleet, read))
+    files = [config.path, *filter(None, [config.fleet])]
+    files += (path for path, it in freshness.states_of(read).items() if it not in ("", NO_FILE))
+    files += (path for it in read for path in (*it.outside, *it.tools))
+    inputs = tuple(map(Path, dict.fromkeys(files)))
+    results = coverage.require_covered(data, fleet)
+    return Bundle(Path(config.output), builds, results, inputs, contents, data)
+
+
+def require_fresh(project: Project) -> None:
+    """Raises unless the bundle is whole, and was made from the files and settings of today."""
+    path = project.config.output
+    try:
+        image = read_image(path)
+        with naming_damage(path):
+            inputs = kiln.Bundle(Region(File(path), 0, os.path.getsize(path)), path).inputs
+        for entry in image.entries:
+            entry.read(), entry.kernels()
+        reasons = list(freshness.changes(*project, inputs))
+    except InputError as error:
+        reasons = [f"{error.summary}. {error.evidence}"]
+    if reasons:
+        raise BundleError(
+            f"{path} is out of date",
+            cause="stale-bundle",
+            evidence="\n".join(reasons),
+            fix="run cukiln build",
+        )
+
+
+def refuse_overwriting(outputs: Iterable[Path], bundle: Bundle) -> None:
+    present = [it for it in outputs if it.exists()]
+    for path in present:
+        if any(path.samefile(it) for it in bundle.inputs):
+            raise InputError(
+                f"The output {path} is one of the inputs, and is left alone",
+                cause="usage",
+                fix="give it a name of its own",
+            )
+
+
+def _planned(module: ModuleConfig, project: Project, refresh: bool) -> matrix.Planned:
+    config, fleet = project
+    settings = {**module.settings, "refresh": refresh}
+    settings["include_dirs"] = list(map(config.resolve, settings.get("include_dirs", ())))
+    pin = pin_of(settings.get("toolkit"))
+    if "toolkit" in settings and not pinned_version(pin):
+        pin = config.resolve(pin)
+    paths = [Path(config.resolve(it)) for it in module.sources]
+    with module.table.blaming():
+        refuse_tiered(settings)
+        order = order_of(paths if len(paths) > 1 else paths[0], settings)
+        terms = terms_of(settings)
+    if "compiler" not in settings and not _has_nvrtc() and find_programs("nvcc"):
+        log(f"no NVRTC is installed, so nvcc compiles {module.name}")
+        order = order.with_each(compiler="nvcc")
+    if config.targets:
+        steps = list(plan.for_targets(config.targets, fleet, config.driver, pin))
+    else:
+        alone = [plan.for_machines([it], config.driver, pin) for it in fleet]
+        _require_compilers(order, alone)
+        steps = list(plan.for_fleet(order, fleet, config.driver, pin))
+    _require_compilers(order, steps)
+    return matrix.Planned(module, order, terms, steps)
+
+
+def _has_nvrtc() -> bool:
+    return any(it.libraries for it in find_toolkits())
+
+
+def _require_compilers(order: Order, steps: Sequence[plan.Step]) -> None:
+    for step in steps:
+        try:
+            plan.choice_for(order, step.goal)
+        except ToolkitError as error:
+            if error.cause == "toolkit-missing" or not step.machines:
+                raise
+            raise coverage.beyond_reach(step.machines, error) from None

@@ -1,0 +1,37 @@
+"""Says why a source would be compiled, and why it was the last time."""
+
+from typing import NamedTuple
+
+from cukiln.builder import choosing, history
+from cukiln.builder.history import Change, Past
+from cukiln.builder.miss import Miss
+from cukiln.builder.order import Task
+from cukiln.builder.source import Lookup
+from cukiln.compiler.deadline import NO_DEADLINE
+
+
+class Why(NamedTuple):
+    """`changes` are since the `last` build, and `earlier` are those that led to that one.
+    `doubt` is why the source is never cached."""
+
+    cached: bool
+    last: Past | None
+    changes: list[Change]
+    earlier: list[Change]
+    doubt: str
+
+
+def why(task: Task) -> Why:
+    """Builds for the same target are compared first. It compiles nothing."""
+    (request,) = task.order.sources
+    lookup = Lookup(request, choosing.choose_anew(task.order, task.goal))
+    miss = Miss(lookup, NO_DEADLINE)
+    facts, past = miss.facts(), history.past_of(request.path)
+    last, before, *_ = *([it for it in past if it.target == facts["target:"]] or past), None, None
+    return Why(
+        cached=lookup.store.read("entries", miss.key) is not None,
+        last=last,
+        changes=list(history.changes(last.facts, facts)) if last else [],
+        earlier=list(history.changes(before.facts, last.facts)) if last and before else [],
+        doubt=miss.doubt,
+    )

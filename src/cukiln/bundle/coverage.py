@@ -1,0 +1,49 @@
+"""Holds a bundle to its fleet, by the rules that `load` will go by there."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cukiln.binary.reader import read_image
+from cukiln.compat.loaders import Verdict, judge_machine
+from cukiln.compat.report import Checker, Result, result_of
+from cukiln.compat.rules import Machine
+from cukiln.errors import BundleError, Error
+from cukiln.targets.facts import NEWEST
+
+
+def require_working(fleet: Sequence[Machine]) -> None:
+    """Before the compiles: no code helps a machine whose GPU and driver do not go together."""
+    verdicts = ((it, judge_machine(it)) for it in fleet)
+    if hopeless := [result_of(it, verdict, verdict.fix) for it, verdict in verdicts if verdict]:
+        raise _not_covered(hopeless, hopeless)
+
+
+def require_covered(bundle: bytes, fleet: Sequence[Machine]) -> tuple[Result, ...]:
+    """No machine is taken to have an assembler, and a driver past the tables counts as the last."""
+    if not fleet:
+        return ()
+    checker = Checker(read_image(bundle), "cukiln")
+    results = tuple(checker.check(replace(it, driver=min(it.driver, NEWEST))) for it in fleet)
+    if failing := [it for it in results if it.verdict not in ("native", "jit")]:
+        fix = "add a target for it, or leave the targets to the fleet"
+        raise _not_covered([replace(it, fix=f"{fix}\n{it.fix}") for it in failing], results)
+    return results
+
+
+def beyond_reach(machines: Sequence[Machine], error: Error) -> BundleError:
+    """For machines that no installed compiler can serve."""
+    verdict = Verdict("fails", f"{error.summary}.\n{error.evidence}", cause=error.cause)
+    results = [result_of(it, verdict, error.fix.splitlines()) for it in machines]
+    return _not_covered(results, results)
+
+
+def _not_covered(failing: Sequence[Result], results: Sequence[Result]) -> BundleError:
+    names = ", ".join(f"{it.gpu} with driver {it.driver}" for it in failing)
+    error = BundleError(
+        f"The bundle would not cover {names}",
+        cause="fleet-not-covered",
+        evidence="\n".join(dict.fromkeys(it.reason for it in failing)),
+        fix=[*failing[0].fix.splitlines(), "take it out of the fleet"],
+    )
+    error.results = tuple(results)
+    return error
