@@ -7,13 +7,14 @@ A record is the file `<root>/v1/<kind>/<first two of key>/<key>`, little-endian:
     sections   each a u16 name length, a u64 data length, the name, the data
 
 Records appear by rename, so a reader sees all of one or none of it. They are not synced: what a
-power cut tears fails its checksum and is rebuilt.
+power cut tears fails its checksum and is rebuilt. A record's mtime is the time of its last use.
 """
 
 import contextlib
 import hashlib
 import os
 import struct
+import time
 import warnings
 from collections.abc import Mapping
 from functools import cache
@@ -21,10 +22,11 @@ from functools import cache
 from cukiln.errors import FallbackWarning, printable
 from cukiln.log import log
 
-_HEADER = b"CUKILN" + struct.pack("<H", 1)
-_BODY_START = len(_HEADER) + hashlib.sha256().digest_size
+HEADER = b"CUKILN" + struct.pack("<H", 1)
+_BODY_START = len(HEADER) + hashlib.sha256().digest_size
 _SECTION = struct.Struct("<HQ")
-_warned: set[str] = set()
+_warned: dict[object, object] = {}  # by cause
+_known_roots: set[str] = set()  # those that this process has seen to exist
 
 
 def digest(*parts: object) -> str:
@@ -54,62 +56,137 @@ class Store:
         return f"{self.root}/v1/{kind}/{key[:2]}/{key}"
 
     def read(self, kind: str, key: str) -> dict[str, bytes] | None:
-        """The record's sections, or None if it is absent or damaged."""
+        """The record's sections, or None if it is absent or damaged. It counts as a use."""
         try:
-            with open(self.path(kind, key), "rb", buffering=0) as file:
-                data = file.read()
+            # Not `open`, whose three extra system calls cost more than marking the use does.
+            file = os.open(self.path(kind, key), os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                sections = decode(kind, key, os.read(file, os.fstat(file).st_size))
+                if sections is not None:
+                    _mark_used(file)
+            finally:
+                os.close(file)
         except OSError:
             return None
-        if data[:_BODY_START] != _HEADER + _checksum(kind, key, memoryview(data)[_BODY_START:]):
+        if sections is None:
             log(f"{self.path(kind, key)} fails its checksum and will be rebuilt [damaged-cache]")
-            return None
-        sections, offset = {}, _BODY_START
-        while offset < len(data):
-            name_size, size = _SECTION.unpack_from(data, offset)
-            start = offset + _SECTION.size + name_size
-            sections[data[start - name_size : start].decode()] = data[start : start + size]
-            offset = start + size
+        _known_roots.add(self.root)
         return sections
 
     def write(self, kind: str, key: str, sections: Mapping[str, bytes]) -> None:
-        body = b"".join(
-            _SECTION.pack(len(name.encode()), len(data)) + name.encode() + data
-            for name, data in sections.items()
-        )
-        path = self.path(kind, key)
-        draft = f"{path}.{os.urandom(8).hex()}.tmp"
-        try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(draft, "xb") as file:
-                file.write(_HEADER + _checksum(kind, key, body) + body)
-            os.replace(draft, path)
-        except OSError as error:
-            self._warn_unwritable(error)
-        finally:
-            with contextlib.suppress(OSError):
-                os.unlink(draft)
+        from cukiln.cache.limit import room_for  # a hit writes nothing
+
+        path, record = self.path(kind, key), encode(kind, key, sections)
+        for _ in range(3):  # someone may be deleting the folder under us
+            if not self.establish():
+                return
+            try:
+                with room_for(self, kind, key, len(record)) as fits:
+                    if fits:
+                        write_whole(path, record, f"{path}.{os.urandom(8).hex()}.tmp")
+                return
+            except OSError as error:
+                failure = error
+                if not isinstance(error, FileNotFoundError):
+                    break
+        self._warn_unwritable(failure)
 
     def remove(self, kind: str, key: str) -> None:
         with contextlib.suppress(OSError):
             os.unlink(self.path(kind, key))
 
     def folder(self, kind: str, key: str) -> str | None:
-        """A folder for files that other tools must find, or None if none can be made."""
+        """A folder for files that other tools must find, or None if none can be made.
+
+        It is counted, and evicted, with the record that is then written under the same key.
+        """
+        if not self.establish():
+            return None
         try:
             os.makedirs(self.path(kind, key), exist_ok=True)
         except OSError as error:
             self._warn_unwritable(error)
             return None
+        _mark_used(self.path(kind, key))
         return self.path(kind, key)
 
+    def establish(self) -> bool:
+        """Makes the cache's folder, and warns if it cannot, or if that had to be done again."""
+        existed = self.root in _known_roots  # asked first: another thread may be making it too
+        if not os.path.isdir(f"{self.root}/v1"):
+            try:
+                os.makedirs(f"{self.root}/v1", exist_ok=True)
+            except OSError as error:
+                self._warn_unwritable(error)
+                return False
+            if existed:
+                message = f"The cache in {self.root} has vanished, so it starts again empty."
+                warn_once((self.root, "vanished"), message)
+        _known_roots.add(self.root)
+        return True
+
     def _warn_unwritable(self, error: OSError) -> None:
-        if self.root not in _warned:
-            _warned.add(self.root)
-            message = (
-                f"The cache in {self.root} cannot be written ({error.strerror}), so each compile "
-                "will be repeated. Set CUKILN_CACHE_DIR to a folder that can."
-            )
-            warnings.warn(printable(message), FallbackWarning, stacklevel=2)
+        warn_once(
+            (self.root, "unwritable"),
+            f"The cache in {self.root} cannot be written ({error.strerror}), so each compile "
+            "will be repeated. Set CUKILN_CACHE_DIR to a folder that can.",
+        )
+
+
+def encode(kind: str, key: str, sections: Mapping[str, bytes]) -> bytes:
+    body = b"".join(
+        _SECTION.pack(len(name.encode()), len(data)) + name.encode() + data
+        for name, data in sections.items()
+    )
+    return HEADER + _checksum(kind, key, body) + body
+
+
+def decode(kind: str, key: str, record: bytes) -> dict[str, bytes] | None:
+    """None if it is damaged, misfiled or malformed: anyone can give nonsense a valid checksum."""
+    if record[:_BODY_START] != HEADER + _checksum(kind, key, memoryview(record)[_BODY_START:]):
+        return None
+    sections, offset = {}, _BODY_START
+    try:
+        while offset < len(record):
+            name_size, size = _SECTION.unpack_from(record, offset)
+            start = offset + _SECTION.size + name_size
+            name, offset = record[start - name_size : start].decode(), start + size
+            if name in sections:
+                return None
+            sections[name] = record[start:offset]
+    except (struct.error, UnicodeDecodeError):
+        return None
+    return sections if offset == len(record) else None
+
+
+def write_whole(path: str, data: bytes, draft: str) -> None:
+    """Writes `draft` and renames it, so that `path` holds all of the data or what it held."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    try:
+        with open(draft, "xb") as file:
+            file.write(data)
+        _mark_used(draft)
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+
+
+def warn_once(cause: object, message: str) -> None:
+    this_call = object()
+    if _warned.setdefault(cause, this_call) is this_call:  # one step, as threads fail together
+        warnings.warn(printable(message), FallbackWarning, stacklevel=3)
+
+
+def _mark_used(file: int | str) -> None:
+    now = time.time_ns()  # the kernel's own stamps move only every few milliseconds
+    try:
+        os.utime(file, ns=(now, now))
+    except PermissionError:  # only the owner may name a time, but any writer may ask for now
+        with contextlib.suppress(OSError):
+            os.utime(file)
+    except OSError:
+        pass
 
 
 def _checksum(kind: str, key: str, body: bytes | memoryview) -> bytes:
