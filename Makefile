@@ -7,6 +7,7 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/cukiln/runtime/*.[ch])
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
 
+# pip cannot install redis-server. Without it, pytest lists the tests that it skips.
 test: lint
 	$(BIN)/pytest -n auto
 

@@ -4,8 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from cukiln.cache.limit import size_cap
 from cukiln.cache.locks import lock
+from cukiln.cache.shared.remote import Remote, configured_remote
 from cukiln.cache.store import Store
+
+# The other kinds describe this machine, or are only hints.
+_SHARED_KINDS = frozenset({"entries", "linked", "assembled"})
 
 
 @dataclass(frozen=True)
@@ -28,13 +33,31 @@ def claim(
 ) -> Iterator[Claim]:
     """Waits for whoever is making the record, and keeps others waiting until the block ends.
 
-    `pause` is called often during a wait, and may raise. `refresh` finds nothing.
+    `pause` is called often during a wait, and may raise. `shared=False` keeps the record on this
+    machine. `refresh` finds nothing.
     """
+    size_cap()  # a bad setting is refused before the compile, not after it
+    remote = configured_remote() if shared and kind in _SHARED_KINDS else Remote()
+    store.establish()
 
     def keep_waiting() -> bool:
         pause()
         return True
 
-    with lock(store.root, f"{kind}/{key}", keep_waiting):
-        found = None if refresh else store.read(kind, key)
-        yield Claim(found, lambda sections: store.write(kind, key, sections))
+    def fetch() -> dict[str, bytes] | None:
+        if (sections := remote.fetch(kind, key, pause)) is not None:
+            store.write(kind, key, sections)
+        return sections
+
+    def publish(sections: Mapping[str, bytes]) -> None:
+        store.write(kind, key, sections)
+        remote.publish(kind, key, sections)
+
+    # The local lock comes first, so that only one process of a host talks to the servers.
+    with lock(store.root, f"{kind}/{key}", keep_waiting), contextlib.ExitStack() as held:
+        found = None
+        if not refresh and (found := store.read(kind, key)) is None:
+            found = fetch()
+            if found is None and held.enter_context(remote.lease(kind, key, pause)):
+                found = fetch()  # the lease's last holder may have published it
+        yield Claim(found, publish)

@@ -1,0 +1,1 @@
+"""The tiers behind the local cache, which many hosts share."""

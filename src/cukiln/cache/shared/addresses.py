@@ -1,0 +1,33 @@
+"""The addresses in `CUKILN_REMOTE`. One may hold credentials, and may be mistyped around them."""
+
+import re
+
+# Only where another address begins, since a password or a folder's name may hold a comma.
+_SEPARATOR = re.compile(r"[,\s]+(?=\w+://|~?/|\.\.?/|$)")
+_SCHEME = re.compile(r"(\w+)://")
+_HOST_AND_PORT = re.compile(r"(\[[^]]*]|[^:/]*)(:\d+)?(/|$)")
+_PATH_STARTS = "/", "~", "."
+
+
+def split(setting: str) -> list[str]:
+    return [it for it in _SEPARATOR.split(setting.strip()) if it]
+
+
+def scheme_of(address: str) -> str:
+    """Empty for the likes of `host:6379`, which must not quietly become the name of a folder."""
+    if match := _SCHEME.match(address):
+        return match[1]
+    return "file" if address.startswith(_PATH_STARTS) or not re.search("[:@]", address) else ""
+
+
+def without_credentials(address: str) -> str:
+    """Not by `urlsplit`, which takes part of a password for the path if it holds a bare `/`."""
+    if address.startswith(_PATH_STARTS):
+        return address
+    scheme = match[0] if (match := _SCHEME.match(address)) else ""
+    before, _, after = address.removeprefix(scheme).rpartition("@")
+    place = re.split("[?#]", after)[0]
+    # The @ may be inside a query, or missing, which leaves a password where the port should be.
+    if re.search("[?#]", before) or not _HOST_AND_PORT.match(place):
+        return f"{scheme}..."
+    return scheme + place
