@@ -9,6 +9,7 @@ import click
 import cukiln
 from cukiln.cli import output
 from cukiln.cli.build import build_command
+from cukiln.cli.cache import cache_command
 from cukiln.cli.check import check_command
 from cukiln.cli.compile import compile_command
 from cukiln.cli.inspect import inspect_command
@@ -16,7 +17,7 @@ from cukiln.errors import Error, InputError
 
 
 @click.group(
-    commands=[compile_command, build_command, inspect_command, check_command],
+    commands=[compile_command, build_command, inspect_command, check_command, cache_command],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(cukiln.__version__, message="%(prog)s %(version)s")
