@@ -48,7 +48,7 @@ def take_inventory(root: str) -> list[Item]:
         if it.kind == FOLDER_KIND and last_use.get(it.key, 0) >= it.used:
             items[index] = replace(it, used=last_use[it.key], in_progress=False)
     # A record goes before its folder, so that a kill between them leaves no hit on half a folder.
-    return sorted(items, key=lambda it: (it.used, it.kind == FOLDER_KIND))
+    return sorted(items, key=lambda it: (it.used, it.key, it.kind == FOLDER_KIND))
 
 
 def delete(item: Item) -> None:

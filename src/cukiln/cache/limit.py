@@ -119,12 +119,14 @@ def _size_of(path: str) -> int:
 
 def _evict(items: list[Item], size: int, alone: bool) -> Sweep:
     """Removes drafts, then items from the front until `size` bytes remain."""
-    removed, kept, failure = [], [], None
+    removed: list[Item] = []
+    kept, failure = [], None
     total = sum(it.size for it in items)
     for item in sorted(items, key=lambda it: not it.is_draft):
         # A draft is dead if no other writer can be at work, and else only once it is old.
         spared = item.in_progress and not (item.is_draft and alone)
-        if not spared and (item.is_draft or total > size or size <= 0):
+        orphaned = item.kind == FOLDER_KIND and removed and removed[-1].key == item.key
+        if not spared and (item.is_draft or orphaned or total > size or size <= 0):
             try:
                 delete(item)
             except OSError as error:
