@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import threading
+from collections import Counter
 
 from cukiln.api.jitting import code_of, module_of
 from cukiln.binary.cubin import Cubin
@@ -102,11 +103,12 @@ def _drop_unfinished() -> None:
 
 def _state_of(build: Build) -> list[str]:
     """The variables that the host or a kernel could have written."""
+    words = Counter(re.findall(r"[\w$]+", build.ptx))  # once is its declaration alone
     used = (
         it.name
         for it in Cubin(Region.of(build.cubin)).variables
         if not _HOLDS_NO_STATE.match(it.name)
-        if not build.ptx or build.ptx.count(it.symbol) > 1
+        if not build.ptx or words[it.symbol] > 1
     )
     return list(dict.fromkeys([*build.variables, *used]))
 

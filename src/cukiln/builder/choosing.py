@@ -33,6 +33,10 @@ def choose_anew(order: Order, goal: Goal) -> Choice:
     toolkits = _nvccs(goal.pin) if uses_nvcc else choose.candidates(goal.pin)
     toolkits = [_with_architectures(it) for it in toolkits]
     choice = _best(toolkits, goal)
+    if goal.travels:
+        rival = _best_if_any([it for it in toolkits if it.version.major == 12], goal)
+        if rival and rival.target == choice.target and not rival.toolkit.missing_headers:
+            choice = choice if choice.toolkit.nvcc else rival
     if order.quick and choice.toolkit.version < QUICK_SINCE:
         toolkits = [it for it in toolkits if it.version >= QUICK_SINCE]
         if not (able := _best_if_any(toolkits, goal)):

@@ -2,28 +2,42 @@
 
 import hashlib
 import json
+import os
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from cukiln.builder.order import Goal
 from cukiln.builder.source import Lookup
 from cukiln.cache.store import default_store, digest
+from cukiln.compat.rules import Machine
 from cukiln.compiler.files import Survey
+from cukiln.compiler.request import Request
+from cukiln.targets.facts import Version
+from cukiln.targets.target import parse_target
 
 _LENGTH = 16
 _OPAQUE = "source", "header", "system headers"  # whose values are fingerprints
 
 
 class Past(NamedTuple):
-    """`settings` are enough to ask for that build again."""
+    """`settings` and `aim` are enough to ask for that build again."""
 
     time: float
     facts: Mapping[str, str]
     settings: Mapping[str, Any]
+    aim: Mapping[str, Any]
 
     @property
     def target(self) -> str:
         return self.facts["target:"]
+
+    def goal(self, pin: str) -> Goal:
+        """`pin` is the environment's, and stands unless that build was given its own."""
+        target, driver = parse_target(self.target), self.aim["driver"]
+        driver = driver and Version.parse(driver)
+        where = Machine(self.aim["gpu"], driver) if self.aim["gpu"] else target
+        return Goal(where, self.aim["pin"] or pin, driver, *self.aim["flags"])
 
 
 class Change(NamedTuple):
@@ -68,8 +82,15 @@ def facts_of(lookup: Lookup, survey: Survey, system_headers: str) -> dict[str, s
     return facts | {key: it for key, it in optional.items() if it}
 
 
-def record(lookup: Lookup, facts: Mapping[str, str]) -> None:
-    request = lookup.request
+def record(request: Request, goal: Goal, facts: Mapping[str, str]) -> None:
+    machine = goal.where if isinstance(goal.where, Machine) else None
+    driver = machine.driver if machine else goal.driver
+    aim = {
+        "gpu": machine and machine.gpu,
+        "driver": driver and str(driver),
+        "pin": "" if goal.pin == os.environ.get("CUKILN_TOOLKIT", "").strip() else goal.pin,
+        "flags": (goal.is_only_local, goal.travels),
+    }
     settings = {
         "defines": dict(request.defines),
         "include_dirs": request.roots[1:],
@@ -80,8 +101,8 @@ def record(lookup: Lookup, facts: Mapping[str, str]) -> None:
         "optimize": "quick" if request.quick else "full",
         "compiler": request.compiler,
     }
-    builds = [Past(time.time(), facts, settings), *past_of(request.path)][:_LENGTH]
-    lookup.store.write("history", digest(request.path), {"json": json.dumps(builds).encode()})
+    builds = [Past(time.time(), facts, settings, aim), *past_of(request.path)][:_LENGTH]
+    default_store().write("history", digest(request.path), {"json": json.dumps(builds).encode()})
 
 
 def past_of(path: str) -> list[Past]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from cukiln import progress
 from cukiln.builder import failures, history, workers
-from cukiln.builder.order import Terms
+from cukiln.builder.order import Task, Terms
 from cukiln.builder.source import Footprint, Lookup
 from cukiln.cache import fingerprints
 from cukiln.cache.claims import Claim, claim
@@ -36,8 +36,8 @@ class Miss:
         self.footprint = Footprint(list(self.survey.states), scan.reaches_toolkit, outside or ())
         self.key = lookup.entry_key(self.survey, self.footprint, fresh=True)
 
-    def resolve(self, terms: Terms) -> Build:
-        lookup, request = self.lookup, self.lookup.request
+    def resolve(self, task: Task) -> Build:
+        lookup, request, terms = self.lookup, self.lookup.request, task.terms
         title = f"Compiling {request.name} for {self.job.target}"
         with (
             contextlib.nullcontext() if terms.quiet else progress.showing(title),
@@ -54,7 +54,8 @@ class Miss:
             entry = found or self._compile(terms, turn)
         if found:
             log(f"hit for {request.name}, built elsewhere: {self.key}")
-            self._note()
+            lookup.remember(self.footprint)
+        history.record(request, task.goal, self.facts())
         return lookup.build(entry, self.survey, self.footprint, cached=bool(found))
 
     def facts(self) -> dict[str, str]:
@@ -79,7 +80,7 @@ class Miss:
             warn(f"{name} was compiled but not cached: {reason}")
         else:
             turn.publish(entry)
-            self._note()
+            lookup.remember(self.footprint)
         return entry
 
     def _run(self, terms: Terms) -> Output:
@@ -92,10 +93,6 @@ class Miss:
             parcel = workers.Parcel(job, lookup.compiler, self.footprint, headers)
             return workers.compile_on(terms.executor, parcel, self.deadline)
         return compile_job(job, self.deadline)
-
-    def _note(self) -> None:
-        self.lookup.remember(self.footprint)
-        history.record(self.lookup, self.facts())
 
     def _why_not_stored(self) -> str:
         """Its doubt, or what changed meanwhile among the files that the mirror does not shield."""

@@ -43,12 +43,14 @@ class Order(NamedTuple):
 
 class Goal(NamedTuple):
     """`driver` must accept the code for a target. If it `is_only_local`, and no compiler suits it,
-    the code is taken to be for another machine. `pin` is as `CUKILN_TOOLKIT`."""
+    the code is taken to be for another machine. `pin` is as `CUKILN_TOOLKIT`. Code that
+    `travels` comes from CUDA 12 where it can, since the most drivers read that."""
 
     where: Target | Machine
     pin: str = ""
     driver: Version | None = None
     is_only_local: bool = False
+    travels: bool = False
 
     def __str__(self) -> str:
         return str(self.where) if isinstance(self.where, Target) else f"sm_{self.where.gpu}"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cukiln.builder import choosing
-from cukiln.builder.order import MissError, Order, Task, Terms
+from cukiln.builder.order import MissError, Task
 from cukiln.builder.source import Lookup
 from cukiln.compiler.build import Build
 from cukiln.compiler.deadline import Deadline
@@ -24,13 +24,13 @@ def produce(task: Task) -> Build:
     if not terms.refresh and (choice := choosing.last_choice(order, goal)):
         with contextlib.suppress(OSError):  # the toolkit has changed
             try:
-                return _first_variant(order, choice, terms._replace(cached_only=True))
+                return _first_variant(task.on(cached_only=True), choice)
             except MissError:
                 if terms.cached_only:
                     raise
     choice = choosing.choose_anew(order, goal)
     try:
-        return _first_variant(order, choice, terms)
+        return _first_variant(task, choice)
     except (FileNotFoundError, PermissionError) as error:
         raise ToolkitError(
             f"{choice.toolkit} cannot be read",
@@ -40,14 +40,15 @@ def produce(task: Task) -> Build:
         ) from error
 
 
-def in_variant(order: Order, variant: "Variant") -> Order:
-    sources = (varied(it, variant.defines, variant.options) for it in order.sources)
-    return order._replace(sources=tuple(sources), variants=())
+def _in_variant(task: Task, variant: "Variant") -> Task:
+    sources = (varied(it, variant.defines, variant.options) for it in task.order.sources)
+    return task._replace(order=task.order._replace(sources=tuple(sources)))
 
 
-def _first_variant(order: Order, choice: Choice, terms: Terms) -> Build:
+def _first_variant(task: Task, choice: Choice) -> Build:
+    order = task.order
     if not order.variants:
-        return _within_budget(order, choice, terms, remembers=False)
+        return _within_budget(task, choice, remembers=False)
     from cukiln.builder.variants import fitting
 
     variants = fitting(order.variants, choice)[: None if order.fallback else 1]
@@ -56,7 +57,7 @@ def _first_variant(order: Order, choice: Choice, terms: Terms) -> Build:
         log(f"variant {variant.name} fits {choice.target}")
         is_last = variant is variants[-1]
         try:
-            build = _within_budget(in_variant(order, variant), choice, terms, remembers=not is_last)
+            build = _within_budget(_in_variant(task, variant), choice, remembers=not is_last)
             break
         except CompileError as error:
             error.summary += f", as variant {variant.name}"
@@ -71,9 +72,10 @@ def _first_variant(order: Order, choice: Choice, terms: Terms) -> Build:
     return replace(build, variant=variant.name)
 
 
-def _within_budget(order: Order, choice: Choice, terms: Terms, *, remembers: bool) -> Build:
+def _within_budget(task: Task, choice: Choice, *, remembers: bool) -> Build:
+    order, _, terms = task
     deadline = Deadline(terms.timeout, time.monotonic(), terms.cancelled)
-    parts = [Lookup(it, choice, remembers=remembers).get(terms, deadline) for it in order.sources]
+    parts = [Lookup(it, choice, remembers=remembers).get(task, deadline) for it in order.sources]
     if order.linkage:
         from cukiln.builder.link import linked
 

@@ -11,7 +11,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cukiln.builder.order import MissError, Terms
+from cukiln.builder.order import MissError, Task
 from cukiln.cache import fingerprints
 from cukiln.cache.store import default_store, digest
 from cukiln.compiler.build import Build, Inputs, build_from
@@ -56,14 +56,14 @@ class Lookup:
             toolkit.nvcc and _nvcc_key_parts(request, choice),
         )
 
-    def get(self, terms: Terms, deadline: Deadline) -> Build:
-        if not terms.refresh and (build := self.find()):
+    def get(self, task: Task, deadline: Deadline) -> Build:
+        if not task.terms.refresh and (build := self.find()):
             return build
-        if terms.cached_only:
+        if task.terms.cached_only:
             raise MissError
         from cukiln.builder.miss import Miss  # a hit needs none of its imports
 
-        return Miss(self, deadline).resolve(terms)
+        return Miss(self, deadline).resolve(task)
 
     def find(self) -> Build | None:
         for footprint in self._footprints():

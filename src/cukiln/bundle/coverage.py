@@ -25,8 +25,7 @@ def require_covered(bundle: bytes, fleet: Sequence[Machine]) -> tuple[Result, ..
     checker = Checker(read_image(bundle), "cukiln")
     results = tuple(checker.check(replace(it, driver=min(it.driver, NEWEST))) for it in fleet)
     if failing := [it for it in results if it.verdict not in ("native", "jit")]:
-        fix = "add a target for it, or leave the targets to the fleet"
-        raise _not_covered([replace(it, fix=f"{fix}\n{it.fix}") for it in failing], results)
+        raise _not_covered([replace(it, fix=_in_our_terms(it)) for it in failing], results)
     return results
 
 
@@ -35,6 +34,11 @@ def beyond_reach(machines: Sequence[Machine], error: Error) -> BundleError:
     verdict = Verdict("fails", f"{error.summary}.\n{error.evidence}", cause=error.cause)
     results = [result_of(it, verdict, error.fix.splitlines()) for it in machines]
     return _not_covered(results, results)
+
+
+def _in_our_terms(result: Result) -> str:
+    rest = [it for it in result.fix.splitlines() if not it.startswith(("rebuild", "install"))]
+    return "\n".join([f"add the target {result.target}, or leave the targets to the fleet", *rest])
 
 
 def _not_covered(failing: Sequence[Result], results: Sequence[Result]) -> BundleError:

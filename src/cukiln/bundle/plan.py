@@ -31,7 +31,7 @@ def for_targets(
         kinds = tuple(kind for kind, it in forms.items() if it in listed.targets)
         target = forms[kinds[0]]
         served = tuple(it for it in fleet if not gpu_refusal(target, it.gpu))
-        yield Step(Goal(target, pin, _oldest(served, driver)), kinds, served)
+        yield Step(Goal(target, pin, _oldest(served, driver), travels=True), kinds, served)
 
 
 def for_fleet(
@@ -55,7 +55,7 @@ def for_fleet(
 def for_machines(machines: Sequence[Machine], driver: Version | None, pin: str) -> Step:
     oldest = _oldest(machines, driver)
     assert oldest
-    goal = Goal(Machine(min(it.gpu for it in machines), oldest), pin)
+    goal = Goal(Machine(min(it.gpu for it in machines), oldest), pin, travels=True)
     return Step(goal, ("cubin",), tuple(machines))
 
 

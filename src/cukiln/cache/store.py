@@ -15,12 +15,10 @@ import hashlib
 import os
 import struct
 import time
-import warnings
 from collections.abc import Mapping
 from functools import cache
 
-from cukiln.errors import FallbackWarning, printable
-from cukiln.log import log
+from cukiln.log import log, warn
 
 HEADER = b"CUKILN" + struct.pack("<H", 1)
 _BODY_START = len(HEADER) + hashlib.sha256().digest_size
@@ -175,7 +173,7 @@ def write_whole(path: str, data: bytes, draft: str) -> None:
 def warn_once(cause: object, message: str) -> None:
     this_call = object()
     if _warned.setdefault(cause, this_call) is this_call:  # one step, as threads fail together
-        warnings.warn(printable(message), FallbackWarning, stacklevel=3)
+        warn(message)
 
 
 def _mark_used(file: int | str) -> None:

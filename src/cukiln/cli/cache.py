@@ -4,9 +4,10 @@ import click
 
 from cukiln.cli import output
 from cukiln.cli.options import reporting
+from cukiln.cli.why import why_command
 
 
-@click.group("cache", no_args_is_help=False)
+@click.group("cache", commands=[why_command], no_args_is_help=False)
 def cache_command() -> None:
     """Look at the cache, check it or empty it."""
 

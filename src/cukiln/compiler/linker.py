@@ -69,7 +69,7 @@ def _passed_on(options: Sequence[str]) -> Iterator[str]:
         if name == "ptxas-options":
             yield from (f"-Xptxas={it}" for it in value.replace(",", " ").split())
         elif name in _FOR_LTO:
-            settings[_FOR_LTO[name]] = value
+            settings[_FOR_LTO[name]] = {"true": "1", "false": "0"}.get(value, value)
     yield from map("=".join, settings.items())
 
 
@@ -79,9 +79,9 @@ def link(job: Link, deadline: Deadline) -> Output:
     code, log = pool.call(pool.linker_of(job.linker), deadline, "link", pieces, options)
     said = usage.without_chatter(log)
     messages = [with_cure(_placed(it, job.parts), job.target) for it in parse_log(said)]
-    if not code:
-        errors = [it for it in messages if it.severity == "error"]
-        summary = f"{job.name} do not link for {job.target} with {job.linker}"
+    errors = [it for it in messages if it.severity == "error"]
+    if errors or not code:  # it can report an error, and still give code
+        summary = f"{job.name} does not link for {job.target} with {job.linker}"
         raise failures.compile_error(
             summary, messages, said, *failures.by_first_error(errors, "link-error")
         )
@@ -133,7 +133,8 @@ def _placed(message: Diagnostic, parts: Sequence[Build]) -> Diagnostic:
     blamed = [
         it for it in inputs if os.path.basename(it.path) in message.message + str(message.file)
     ]
-    message = replace(placing.demangled(message), file=None, line=None)
+    text = re.sub(r", first defined in .*", "", placing.demangled(message).message)  # often wrong
+    message = replace(message, message=text, file=None, line=None)
     for source in (blamed or inputs) if name else ():
         outline = Outline(source.text)
         if line := outline.first_mention(name):

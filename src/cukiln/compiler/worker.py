@@ -45,7 +45,8 @@ class Nvrtc:
             for name in names:
                 self._call("nvrtcAddNameExpression", program, os.fsencode(name))
             status = self.library.nvrtcCompileProgram(program, len(options), _array(options))
-            log = self._output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+            # It can hold several texts, each with its own NUL.
+            log = self._output(program, "ProgramLog").replace(b"\0", b"").decode(errors="replace")
             reply = {"log": log, "ptx": self._output(program, "PTX").rstrip(b"\0")}
             if status:  # the PTX is there if it was the assembler that failed
                 return reply | {"failure": self.library.nvrtcGetErrorString(status).decode()}
@@ -104,7 +105,7 @@ class NvJitLink:
                 status = status or library.nvJitLinkComplete(link)
                 stderr.seek(0)
                 printed = stderr.read()
-            logs = (self._output(link, it).rstrip(b"\0") for it in ("ErrorLog", "InfoLog"))
+            logs = (self._output(link, it).replace(b"\0", b"") for it in ("ErrorLog", "InfoLog"))
             log = b"".join([printed.replace(b"@E@", b""), *logs]).decode(errors="replace")
             # Two definitions of one symbol are only printed, and the link then claims success.
             return b"" if status or b"@E@" in printed else self._output(link, "LinkedCubin"), log

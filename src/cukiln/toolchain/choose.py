@@ -158,5 +158,9 @@ def _none_fits(
         fix = [f"put an nvcc on PATH that knows {target} and suits the driver"]
     else:
         fix.append(f"set CUDA_HOME to a toolkit that has NVRTC and knows {target}")
-        fix += ['use compiler="nvcc"'] if any(not it.libraries for it in objections) else []
+        fix += (
+            ['use compiler="nvcc"']
+            if any(not it.libraries and it.knows(target) for it in objections)
+            else []
+        )
     return ToolkitError(summary, cause=cause, evidence="\n".join(evidence), fix=fix)
