@@ -1,16 +1,14 @@
 """A cold compile in a warm worker, beside the same NVRTC called directly. Needs no GPU."""
 
 import itertools
-from pathlib import Path
 
 import cukiln
-from benchmarks.harness import interleave, report, target
+from benchmarks.harness import SLOW_KERNEL, SLOW_SIZES, interleave, report, target
 from cukiln.compiler.worker import Nvrtc
 from cukiln.targets.target import Target
 from cukiln.toolchain.choose import candidates, choose_for_target
 
 ROUNDS = 9
-SIZES = {"STATE_DIM": 48, "HIDDEN": 128, "NUM_ACTIONS": 5, "DISABLE_TMA": 1}
 CUB = """
 #include <cub/block/block_radix_sort.cuh>
 extern "C" __global__ void sort(int* keys) {
@@ -21,8 +19,8 @@ extern "C" __global__ void sort(int* keys) {
 """
 KERNELS = {
     "An unrolled network": (
-        Path(__file__).with_name("slow_kernel.cu").read_text(),
-        SIZES | {"UNROLL_OUT": 1, "UNROLL_IN": 32},
+        SLOW_KERNEL.read_text(),
+        SLOW_SIZES | {"UNROLL_OUT": 1, "UNROLL_IN": 32},
     ),
     "A CUB sort": (CUB, {}),
 }

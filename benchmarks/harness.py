@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 SAXPY = Path(__file__).with_name("saxpy.cu")
+SLOW_KERNEL = SAXPY.with_name("slow_kernel.cu")
+SLOW_SIZES = {"STATE_DIM": 48, "HIDDEN": 128, "NUM_ACTIONS": 5, "DISABLE_TMA": 1}
 
 # Empty caches for cukiln and its peers. The package imports this first, since CuPy reads its
 # setting on import.

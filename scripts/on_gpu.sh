@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Builds cukiln, then runs the GPU tests and the benchmarks, with no network.
 #
-#   scripts/on_gpu.sh [tests] [launch] [start] [hit] [compile] [leaks] [inspect]    (default: all)
+#   scripts/on_gpu.sh [tests] [launch] [start] [hit] [compile] [leaks] [inspect] [tiers] [matrix]
+#
+# The default is all of them.
 #
 # It uses the Python on PATH, with its PyTorch, CuPy, JAX, Triton and cuda.core, and changes nothing
 # in it. WHEELS names a folder with the wheels of any dependencies that it lacks.
@@ -15,7 +17,7 @@ install=(timeout 120 python3 -m pip install --quiet --no-index --no-deps --upgra
 [ -z "${WHEELS:-}" ] || "${install[@]}" "$WHEELS"/*.whl || exit
 "${install[@]}" --no-build-isolation . || exit
 
-[ $# -gt 0 ] || set -- tests launch start hit compile leaks inspect
+[ $# -gt 0 ] || set -- tests launch start hit compile leaks inspect tiers matrix
 status=0
 for step; do
     if [ "$step" = tests ]; then

@@ -67,3 +67,15 @@ def standin(standin_library, driver_for_this_test):
         if thread.name == "cukiln-arrays":
             thread.join()
     gc.collect(1)
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """The jobs that reach a compiler in this process."""
+    from cukiln.builder import miss
+
+    jobs, compile_job = [], miss.compile_job
+    monkeypatch.setattr(
+        miss, "compile_job", lambda job, end: jobs.append(job) or compile_job(job, end)
+    )
+    return jobs

@@ -3,7 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from support.sources import PROBE, tree
+from support.processes import cukiln_command
+from support.sources import PROBE, SPILLER, tree
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def test_json_reports_miss_then_hit_with_the_same_diagnostics(run, tmp_path):
         json.loads(run("k.cu --target sm_90 -D N=3 -I inc --json").stdout) for _ in "12"
     )
     assert (first["schema"], first["cache"]) == (1, "miss")
-    assert second == first | {"cache": "hit"}
+    assert json.dumps(second) == json.dumps(first).replace('"miss"', '"hit"')
     (warning,) = first["diagnostics"]
     assert (warning["file"], warning["line"], warning["severity"]) == (
         str(tmp_path / "inc/v.h"),
@@ -75,3 +76,24 @@ def test_unusable_call_exits_2(run, line, cause):
     assert (plain.returncode, plain.stdout, f"[{cause}]" in plain.stderr) == (2, "", True)
     assert "Traceback" not in plain.stderr
     assert (as_json.returncode, json.loads(as_json.stdout)["error"]["cause"]) == (2, cause)
+
+
+def test_several_targets_are_written_apart_and_warnings_folded(run, tmp_path):
+    line = "k.cu -D N=3 -I inc --target sm_80,sm_90 --target sm_86 --quick --json -o"
+    assert run(f"{line} k.cubin").returncode == 2
+    answer = json.loads(run(f"{line} k.{{target}}.cubin").stdout)
+    assert [it["output"] for it in answer["builds"]] == [f"k.sm_{it}.cubin" for it in (80, 90, 86)]
+    assert [it["targets"] for it in answer["diagnostics"]] == [["sm_80", "sm_90", "sm_86"]]
+    assert len(list(tmp_path.glob("k.sm_*.cubin"))) == 3
+
+
+def test_budget_of_zero_is_applied(run, tmp_path):
+    tree(tmp_path, {"heavy.cu": SPILLER})
+    result = run("heavy.cu --target sm_90 --max-spill-bytes 0")
+    assert (result.returncode, "over-budget" in result.stderr) == (1, True)
+
+
+def test_variant_is_chosen_by_its_condition(run, tmp_path):
+    variants = "--variant=new -DN=1 when target >= sm_90", "--variant=old -DN=2"
+    result = cukiln_command("compile", "k.cu", "-Iinc", "--target=sm_86", *variants, cwd=tmp_path)
+    assert "sm_86, variant old" in result.stdout

@@ -14,6 +14,12 @@ def python(code, *, prefix=(), **variables):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
 
 
+def cukiln_command(*arguments, cwd, **variables):
+    command = [sys.executable, "-m", "cukiln", *map(str, arguments)]
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"

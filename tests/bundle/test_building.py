@@ -1,0 +1,135 @@
+import json
+import os
+import re
+
+import pytest
+from support.processes import cukiln_command
+from support.sources import PROBE, SPILLER, value_of
+from support.toolkits import touch
+
+import cukiln
+from cukiln.toolchain import find
+from cukiln.toolchain.tools import find_programs
+
+SIMPLE = 'sources = ["k.cu"]\ntargets = ["sm_80", "sm_90"]\n'
+FOR_FLEET = 'sources = ["k.cu"]\nfleet = "fleet.csv"\n'
+
+
+def fleet(*machines):
+    return "name, driver_version\n" + "\n".join(machines)
+
+
+def targets_in(bundle):
+    return [it.target for it in cukiln.inspect(bundle.path).entries]
+
+
+def test_matrix_is_built_and_only_what_changed_is_compiled_again(project, cache):
+    config = f'{SIMPLE}[modules.m]\nsource = "m.cu"\ndefines = {{ A = [10, 20], B = [1, 2] }}'
+    root = project(config, m_cu=f"enum {{ VALUE = A + B }};\n{PROBE}")
+    first = cukiln.build(root)
+    data = first.path.read_bytes()
+    assert [value_of(it) for _, it in first.builds][::2] == [1, 11, 12, 21, 22]
+    assert targets_in(first) == ["sm_80", "sm_90", "compute_90"] * 5
+    assert all(it.cached for _, it in cukiln.build(root).builds)
+    assert first.path.read_bytes() == data
+    touch(root / "v.h", "#define VALUE 2")
+    assert [label.name for label, it in cukiln.build(root).builds if not it.cached] == ["k", "k"]
+
+
+@pytest.mark.parametrize(("line", "targets"), [
+    ('targets = "8.0;9.0a+PTX"', ["sm_80", "sm_90a", "compute_90a"]),
+    ('targets = ["90a-real", "80-virtual"]', ["sm_90a", "compute_80"]),
+    ('targets = ["sm_80", "sm_90a"]', ["sm_80", "compute_80", "sm_90a"]),
+    ('targets = ["sm_80"]\nptx = false', ["sm_80"]),
+])  # fmt: skip
+def test_spelling_decides_the_ptx(project, line, targets):
+    assert targets_in(cukiln.build(project(f'sources = ["k.cu"]\n{line}'))) == targets
+
+
+def test_fleet_gets_the_fewest_targets_and_a_toolkit_for_each(project):
+    machines = (
+        "RTX 4090, 550.54",
+        "A100, 535.104",
+        "RTX 3090, 580.65",
+        "H100, 580.65",
+        "sm_110, 580.65",
+    )
+    bundle = cukiln.build(project(FOR_FLEET, fleet_csv=fleet(*machines)))
+    made = [(it.target, it.toolkit[:2]) for _, it in bundle.builds]
+    assert made == [("sm_80", "12"), ("sm_90", "12"), ("sm_110", "13")]
+    assert [it.verdict for it in bundle.results] == ["native"] * 5
+
+
+def test_fleet_is_split_where_variants_or_specific_instructions_differ(project):
+    variants = 'variants = [{ name = "ada", when = "target == sm_89" }, { name = "rest" }]'
+    code = f"#ifdef __CUDA_ARCH_SPECIFIC__\n#endif\n#define VALUE 1\n{PROBE}"
+    machines = fleet(*(f"sm_{it}, 580.65" for it in (80, 86, 89, 100, 103)))
+    bundle = cukiln.build(project(FOR_FLEET + variants, k_cu=code, fleet_csv=machines))
+    made = [(it.target, it.variant) for _, it in bundle.builds]
+    assert made == [("sm_80", "rest"), ("sm_89", "ada"), ("sm_100a", "rest"), ("sm_103a", "rest")]
+
+
+@pytest.mark.parametrize(("config", "files", "cause"), [
+    (f'{SIMPLE}fleet = "fleet.csv"', {"fleet_csv": fleet("H100, 550.54", "T4, 550.54")}, "fleet-not-covered"),
+    (FOR_FLEET, {"fleet_csv": fleet("A100, 470.57")}, "fleet-not-covered"),
+    (FOR_FLEET, {"fleet_csv": fleet("B200, 535.104")}, "fleet-not-covered"),
+    (SIMPLE, {"k_cu": "template <class T> __global__ void k(T) {}"}, "no-kernels"),
+    (SIMPLE, {"k_cu": "#if __CUDA_ARCH__ >= 900\n__global__ void k() {}\n#endif"}, "no-kernels"),
+    (SIMPLE, {"v_h": "typo"}, "compile-error"),
+    (f"{SIMPLE}max_spill_bytes = 0", {"k_cu": SPILLER}, "over-budget"),
+    (f'{SIMPLE}toolkit = "11.8"', {}, "toolkit-missing"),
+])  # fmt: skip
+def test_failed_build_leaves_the_old_bundle_alone(project, config, files, cause):
+    root = project(config, kernels_kiln="old", **files)
+    before = sorted(root.iterdir())
+    result = cukiln_command("build", "--json", cwd=root)
+    answer = json.loads(result.stdout)
+    assert (result.returncode, answer["error"]["cause"], answer["builds"]) == (1, cause, [])
+    assert ("fails" in [it["verdict"] for it in answer["results"]]) == (
+        cause == "fleet-not-covered"
+    )
+    assert ((root / "kernels.kiln").read_text(), sorted(root.iterdir())) == ("old", before)
+
+
+def test_compiler_added_to_the_path_after_a_failure_gives_the_kernels(
+    project, cache, monkeypatch, tmp_path
+):
+    nvcc, root = find_programs("nvcc")[0], project(SIMPLE)
+    monkeypatch.setattr(find, "SYSTEM_FOLDERS", ())
+    monkeypatch.setattr(
+        "sys.path", [it for it in find.sys.path if not os.path.isdir(f"{it}/nvidia")]
+    )
+    for name in (*find.ROOT_VARIABLES, "LD_LIBRARY_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    with pytest.raises(cukiln.ToolkitError, match="toolkit-missing"):
+        cukiln.build(root)
+    assert not (root / "kernels.kiln").exists()
+    touch(tmp_path / "bin/nvcc", f'#!/bin/sh\nexec {nvcc} "$@"').chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:/usr/bin:/bin")
+    assert [list(it.kernels) for _, it in cukiln.build(root).builds] == [["probe"]] * 2
+
+
+def test_output_may_not_replace_an_input(project):
+    root = project(SIMPLE)
+    with pytest.raises(cukiln.InputError, match="one of the inputs"):
+        cukiln.build(root, root / "v.h")
+
+
+@pytest.mark.parametrize(("name", "text", "reason"), [
+    ("k.cu", "//", "k.cu has changed"),
+    ("inc/w.h", "//", "inc/w.h has changed"),
+    ("w.h", "", "w.h has appeared"),
+    ("cukiln.toml", f'{SIMPLE}include_dirs = "inc"\nlineinfo = true', "settings"),
+    ("kernels.kiln", "", "empty"),
+    ("cukiln.toml", f'# a comment\ninclude_dirs = ["inc"]\n{SIMPLE}', None),
+])  # fmt: skip
+def test_check_goes_by_content_wherever_the_project_lies(project, name, text, reason):
+    root = project(f'{SIMPLE}include_dirs = "inc"', v_h='#include "w.h"')
+    touch(root / "inc/w.h", "#define VALUE 1")
+    cukiln.build(root)
+    root = root.rename(root.with_name("moved"))
+    touch(root / name, text)
+    result = cukiln_command("build", "--check", cwd=root, CUKILN_TOOLKIT="none")
+    assert result.returncode == (1 if reason else 0)
+    assert re.search(reason or "^$", result.stderr)
