@@ -45,7 +45,8 @@ def origins(ptx: str) -> Iterator[tuple[str, Origin]]:
             if loc[4]:
                 call = files.get(loc[5], ""), int(loc[6]), int(loc[7])
                 symbol = symbols.get(loc[4], "")
-                callers = _callers(origin, symbol, call) or latest.get(call)
+                known = latest.get(call, ())
+                callers = _callers(origin, symbol, call) or _callers(known, symbol, call) or known
                 origin = *(callers or (Step(function, *call),)), Step(symbol, *here)
             else:  # after line 0, a position comes again without its caller
                 origin = latest.get(here) or (Step(function, *here),)
