@@ -114,6 +114,7 @@ class _Session:
             "--generate-line-info": request.lineinfo and not request.debug,
             "--Ofast-compile=mid": request.quick,
             "--relocatable-device-code=true": bool(request.linkage),
+            f"--time={self.attempt.trace_in}/times.csv": bool(self.attempt.trace_in),
         }
         return [
             f"--compiler-options=-iquote{beside}",

@@ -47,9 +47,8 @@ def _options(job: Job, attempt: Attempt, root: str) -> list[str]:
         "--std=c++17": version.major < 12 and not any("--std=" in it for it in request.options),
         "--no-cache": version >= (12, 9),  # or NVRTC starts the driver, and can lose its log
         "--fdevice-syntax-only": stage == "syntax" and version >= (12, 4),
+        # Not --fdevice-time-trace as well: with it, 12.9 and 13.5 can crash on CUB.
         f"--time={attempt.trace_in}/times.csv": bool(attempt.trace_in) and version >= (12, 1),
-        f"--fdevice-time-trace={attempt.trace_in}/trace": bool(attempt.trace_in)
-        and version >= (12, 8),
     }
     return [
         f"--gpu-architecture={target}",
