@@ -12,11 +12,13 @@ _HOMES = {
     "api.checking": "check inspect",
     "api.compiling": "compile compile_many jit",
     "api.loading": "load",
+    "api.profiling": "profile",
     "binary.image": "Entry Image",
     "builder.variants": "Variant",
     "compat.report": "Report Result",
     "binary.signature": "KernelInfo Parameter VariableInfo",
     "compiler.build": "Build",
+    "diagnose.profile": "Profile",
     "errors": (
         "ArgumentError BundleError CompileError CompileTimeoutError CompilerCrashError Diagnostic "
         "DriverError Error FallbackWarning Frame InputError LaunchError LoadError "

@@ -7,6 +7,7 @@ from cukiln.api.compiling import compile as compile
 from cukiln.api.compiling import compile_many as compile_many
 from cukiln.api.compiling import jit as jit
 from cukiln.api.loading import load as load
+from cukiln.api.profiling import profile as profile
 from cukiln.binary.image import Entry as Entry
 from cukiln.binary.image import Image as Image
 from cukiln.binary.signature import KernelInfo as KernelInfo
@@ -16,6 +17,7 @@ from cukiln.builder.variants import Variant as Variant
 from cukiln.compat.report import Report as Report
 from cukiln.compat.report import Result as Result
 from cukiln.compiler.build import Build as Build
+from cukiln.diagnose.profile import Profile as Profile
 from cukiln.errors import ArgumentError as ArgumentError
 from cukiln.errors import BundleError as BundleError
 from cukiln.errors import CompileError as CompileError

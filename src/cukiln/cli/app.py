@@ -13,11 +13,19 @@ from cukiln.cli.cache import cache_command
 from cukiln.cli.check import check_command
 from cukiln.cli.compile import compile_command
 from cukiln.cli.inspect import inspect_command
+from cukiln.cli.profile import profile_command
 from cukiln.errors import Error, InputError
 
 
 @click.group(
-    commands=[compile_command, build_command, inspect_command, check_command, cache_command],
+    commands=[
+        compile_command,
+        build_command,
+        inspect_command,
+        check_command,
+        cache_command,
+        profile_command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(cukiln.__version__, message="%(prog)s %(version)s")

@@ -27,7 +27,7 @@ def compile_job(job: Job, deadline: Deadline) -> Output:
     with mirror(job) as root:
         questions = reflection.first_questions(job.declarations, request.names)
         attempt, reply = settle(job, Attempt(job.target, questions, job.unsure), root, deadline)
-        cubin = _cubin_of(job, attempt, reply)
+        cubin = cubin_of(job, attempt, reply)
         answers = Answers(job.declarations, {it: reply.symbols[it] for it in request.names})
         answers.add(attempt.questions, reply.symbols)
         _ask_about_the_rest(job, attempt, root, deadline, cubin, answers)
@@ -75,7 +75,7 @@ def settle(job: Job, attempt: Attempt, root: str, deadline: Deadline) -> tuple[A
         attempt = revised
 
 
-def _cubin_of(job: Job, attempt: Attempt, reply: Reply) -> Cubin:
+def cubin_of(job: Job, attempt: Attempt, reply: Reply) -> Cubin:
     cubin = Cubin(Region.of(reply.code)) if reply.code.startswith(b"\x7fELF") else None
     if not cubin or cubin.target.number != attempt.target.number:
         given = [*job.request.options, *(it for _, it in job.toolkit.environment)]
