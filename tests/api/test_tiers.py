@@ -97,10 +97,11 @@ def test_header_edited_in_between_stops_the_switch(tmp_path, gate):
 def test_short_script_drops_its_unfinished_build_and_leaves_nothing(tmp_path, standin, cache):
     """The full build would outlast the test's own time limit."""
     (scratch := tmp_path / "scratch").mkdir()
+    header = touch(tmp_path / "a.h")  # which gives it scratch files
     result = python(f"""
         import os, pathlib, time, cukiln
         sizes = {{"STATE_DIM": 48, "HIDDEN": 352, "NUM_ACTIONS": 5}}
-        module = cukiln.jit(pathlib.Path({str(SLOW)!r}), defines=sizes, optimize="tiered")
+        module = cukiln.jit(pathlib.Path({str(SLOW)!r}), defines=sizes, optimize="tiered", options=["-include", {str(header)!r}])
         while not os.listdir(os.environ["TMPDIR"]):
             time.sleep(0.01)
         print(module.tier)

@@ -14,6 +14,7 @@ from cukiln.binary import kiln
 from cukiln.binary.image import Label
 from cukiln.binary.reader import read_image
 from cukiln.binary.region import File, Region, naming_damage
+from cukiln.builder import choosing
 from cukiln.builder.order import Order
 from cukiln.bundle import coverage, freshness, matrix, plan
 from cukiln.bundle.config import Config, ModuleConfig, read_config
@@ -101,6 +102,7 @@ def assemble(
     """All but the writing."""
     config, fleet = project
     coverage.require_working(fleet)
+    choosing.forget_choices()
     modules = [_planned(it, project, refresh) for it in config.modules]
     limit = None if jobs is None else whole_number("jobs", jobs, 1, 1024)
     combinations = matrix.build_all(modules, config.driver, executor, limit)

@@ -1,7 +1,7 @@
 """The kernels and variables of compiled code, with their C++ types."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 # All that compiled code tells of some parameters. Only their size is certain.
@@ -77,8 +77,11 @@ Variables = Mapping[str, VariableInfo]
 def signatures_to_json(kernels: Kernels, variables: Variables) -> dict[str, Any]:
     """The form that cache entries and bundles store, so a field may be added but not renamed."""
     return {
-        "kernels": {name: asdict(it) for name, it in kernels.items()},
-        "variables": {name: asdict(it) for name, it in variables.items()},
+        "kernels": {
+            name: vars(it) | {"parameters": list(map(vars, it.parameters))}
+            for name, it in kernels.items()
+        },
+        "variables": {name: vars(it) for name, it in variables.items()},
     }
 
 

@@ -28,6 +28,10 @@ def last_choice(order: Order, goal: Goal) -> Choice | None:
     return _choices.get(_circumstances(order, goal))
 
 
+def forget_choices() -> None:
+    _choices.clear()
+
+
 def choose_anew(order: Order, goal: Goal) -> Choice:
     uses_nvcc = _uses_nvcc(order)
     toolkits = _nvccs(goal.pin) if uses_nvcc else choose.candidates(goal.pin)

@@ -7,6 +7,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from dataclasses import replace
 
 from cukiln import progress
+from cukiln.builder import choosing
 from cukiln.builder.order import MissError, Task
 from cukiln.builder.produce import produce
 from cukiln.compiler.build import Build
@@ -19,6 +20,8 @@ def produce_all(
     tasks: Sequence[Task], title: str, executor: Executor | None = None, jobs: int | None = None
 ) -> list[Build | Error]:
     """Each one's build, or its error. `jobs` is how many run at a time."""
+    choosing.forget_choices()
+    tasks = [it.on(in_batch=True) for it in tasks]
     results: dict[int, Build | Error] = {}
     for index, task in enumerate(tasks):
         try:

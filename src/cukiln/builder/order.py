@@ -57,11 +57,15 @@ class Goal(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """`timeout` is for each variant. With `cached_only`, a miss raises MissError."""
+    """`timeout` is for each variant. With `cached_only`, a miss raises MissError.
+
+    `in_batch` says that the compiler has just been chosen, for the whole batch.
+    """
 
     timeout: float | None = None
     refresh: bool = False
     cached_only: bool = False
+    in_batch: bool = False
     quiet: bool = False
     cancelled: "Event | None" = None
     executor: "Executor | None" = None

@@ -21,14 +21,16 @@ if TYPE_CHECKING:
 
 def produce(task: Task) -> Build:
     order, goal, terms = task
-    if not terms.refresh and (choice := choosing.last_choice(order, goal)):
+    choice = choosing.last_choice(order, goal)
+    if choice and not terms.in_batch:
         with contextlib.suppress(OSError):  # the toolkit has changed
             try:
                 return _first_variant(task.on(cached_only=True), choice)
             except MissError:
                 if terms.cached_only:
                     raise
-    choice = choosing.choose_anew(order, goal)
+    if not (choice and terms.in_batch):
+        choice = choosing.choose_anew(order, goal)
     try:
         return _first_variant(task, choice)
     except (FileNotFoundError, PermissionError) as error:

@@ -113,16 +113,20 @@ class Lookup:
         return ""
 
     def remember(self, footprint: Footprint) -> None:
-        texts = dict.fromkeys(map(json.dumps, (footprint, *self._manifest())))
-        text = f"[{','.join(list(texts)[:_MANIFEST_LENGTH])}]"
-        self.store.write("manifests", self.key, {"json": text.encode()})
+        if footprint not in self._guesses():
+            texts = dict.fromkeys(map(json.dumps, (footprint, *self._manifest())))
+            text = f"[{','.join(list(texts)[:_MANIFEST_LENGTH])}]"
+            self.store.write("manifests", self.key, {"json": text.encode()})
 
     def _footprints(self) -> Iterator[Footprint]:
-        source = self.request.source
-        if self.system_dirs and len(self.request.roots) == 1 and b'include "' not in source:
-            # No header of the user's, as a rule: spare the manifest.
-            yield Footprint([], b"include" in source)
+        yield from self._guesses()
         yield from self._manifest()
+
+    def _guesses(self) -> list[Footprint]:
+        """A source that shows no sign of a header of the user's can do without a manifest."""
+        source = self.request.source
+        is_plain = self.system_dirs and len(self.request.roots) == 1 and b'include "' not in source
+        return [Footprint([], b"include" in source)] if is_plain else []
 
     def _manifest(self) -> list[Footprint]:
         record = self.store.read("manifests", self.key)

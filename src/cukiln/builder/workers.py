@@ -4,7 +4,7 @@ The job holds the user's files, so a worker needs only cukiln and the same compi
 """
 
 import contextlib
-import platform
+import os
 import time
 from concurrent import futures
 from dataclasses import replace
@@ -72,7 +72,7 @@ def _with_own_toolkit(parcel: Parcel) -> Job:
                 )
     found = ", ".join(map(str, find_toolkits())) or "no toolkit"
     raise ToolkitError(
-        f"The worker on {platform.node()} lacks the compiler for {job.request.name}",
+        f"The worker on {os.uname().nodename} lacks the compiler for {job.request.name}",
         cause="worker-lacks-compiler",
         evidence=f"The job is for {job.toolkit}, with cukiln {parcel.version}.\n"
         f"The worker has {found}, with cukiln {cukiln.__version__}.",

@@ -8,7 +8,6 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 
 from cukiln.binary.kiln import Contents
-from cukiln.compiler import pool
 from cukiln.compiler.deadline import NO_DEADLINE
 from cukiln.errors import ToolkitError
 from cukiln.toolchain.find import ROOT_VARIABLES
@@ -57,16 +56,18 @@ def fatbins(modules: Sequence[Contents]) -> dict[str, bytes]:
             cause="toolkit-missing",
             fix=[install_line(max(12, needed)), "write plain cubins and PTX instead"],
         )
-    tool = pool.Tool("NvFatbin", (able[0],), "nvFatbin")
-    return {it.stem: _fatbin(it, tool) for it in modules}
+    return {it.stem: _fatbin(it, able[0]) for it in modules}
 
 
-def _fatbin(module: Contents, tool: pool.Tool) -> bytes:
+def _fatbin(module: Contents, library: str) -> bytes:
+    from cukiln.compiler import pool  # which a bundle of hits does without
+
+    tool = pool.Tool("NvFatbin", (library,), "nvFatbin")
     entries = [(it.kind, it.code, it.target) for it in module.pieces]
     data, failure = pool.call(tool, NO_DEADLINE, "pack", entries)
     if failure:
         raise ToolkitError(
-            f"{tool.libraries[0]} cannot pack {module.label}",
+            f"{library} cannot pack {module.label}",
             cause="compiler-unusable",
             evidence=failure,
             fix="install the nvFatbin of the CUDA release that compiled it",

@@ -12,6 +12,7 @@ import contextlib
 import os
 import re
 import struct
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.ASCII)
 _TALLY = struct.Struct("<QQ")
 _RECOUNT_SECONDS = 24 * 3600  # files also come and go by other hands, as when CI restores a cache
 _PATIENCE_SECONDS = 5.0  # a writer stopped by Ctrl-Z must not stop all the others
+_queues: dict[int, threading.Lock] = {}  # by process, as a fork may copy one that is held
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def shrink(store: Store, size: int) -> Sweep:
 def _writers_turn(store: Store) -> Iterator[tuple[int, bool]]:
     """Yields the tally's file, and whether all other writers are surely waiting."""
     end = time.monotonic() + _PATIENCE_SECONDS
-    with lock(store.root, "usage", lambda: time.monotonic() < end) as alone:
+    with _threads_turn(), lock(store.root, "usage", lambda: time.monotonic() < end) as alone:
         tally = os.open(
             f"{store.root}/v1/cukiln.usage", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666
         )
@@ -108,6 +110,18 @@ def _writers_turn(store: Store) -> Iterator[tuple[int, bool]]:
             yield tally, alone
         finally:
             os.close(tally)
+
+
+@contextlib.contextmanager
+def _threads_turn() -> Iterator[None]:
+    """A process's threads queue here, where they are woken at once and need not poll."""
+    queue = _queues.setdefault(os.getpid(), threading.Lock())
+    is_ours = queue.acquire(timeout=_PATIENCE_SECONDS)
+    try:
+        yield
+    finally:
+        if is_ours:
+            queue.release()
 
 
 def _size_of(path: str) -> int:

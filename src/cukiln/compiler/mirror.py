@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from cukiln.compiler.job import Job
 from cukiln.errors import CompileError
 
+_NOWHERE = "/proc/cukiln"  # which nobody can create
+
 
 def line_directive(shown_as: str) -> bytes:
     """Makes what follows line 1 of `shown_as`, which keeps the mirror's path out of the code."""
@@ -23,7 +25,10 @@ def line_directive(shown_as: str) -> bytes:
 
 @contextlib.contextmanager
 def mirror(job: Job) -> Iterator[str]:
-    """The folder that stands for `/`."""
+    """The folder that stands for `/`. NVRTC takes the source from memory, so it may need none."""
+    if not (job.headers or job.keep_in or job.toolkit.nvcc):
+        yield _NOWHERE
+        return
     with contextlib.nullcontext(job.keep_in) if job.keep_in else scratch_folder() as root:
         try:
             _fill(root, job)
