@@ -179,7 +179,7 @@ def test_cubin_from_the_cu12_extra_runs():
         from cukiln.compiler.build import build_from
 
         sections = {it.name: it.read_bytes() for it in Path(entry).iterdir()}
-        build = build_from(sections, ["."], "", cached=True)
+        build = build_from(sections, (), "", cached=True)
         module = Module(Code(build.cubin, build.kernels, {}, "", "", ()), cukiln.device(), build)
     else:
         from support.toolkits import wheel

@@ -46,11 +46,12 @@ class Settings(TypedDict, total=False):
 
 
 _OF_A_REQUEST = frozenset({"defines", "include_dirs", "options", "names", "debug", "lineinfo"})
-_OF_A_BUDGET = "max_registers", "max_spill_bytes", "max_stack_bytes"
+_OF_A_BUDGET = frozenset({"max_registers", "max_spill_bytes", "max_stack_bytes"})
 
 
 def order_of(source: Sources, settings: Mapping[str, Any]) -> Order:
-    for name in settings.keys() - Settings.__optional_keys__:
+    if not Settings.__optional_keys__.issuperset(settings):
+        name = min(settings.keys() - Settings.__optional_keys__)
         raise InputError(
             f"There is no argument {name!r}",
             cause="invalid-option",
@@ -74,8 +75,7 @@ def order_of(source: Sources, settings: Mapping[str, Any]) -> Order:
         )
     elif settings.get("fallback"):
         raise wrong("With fallback, variants", "a list of cukiln.Variant", variants)
-    budget = _budget(settings)
-    return order._replace(budget=budget) if budget else order
+    return order if _OF_A_BUDGET.isdisjoint(settings) else order._replace(budget=_budget(settings))
 
 
 def terms_of(settings: Mapping[str, Any]) -> Terms:
@@ -155,10 +155,8 @@ def _refuse_unless_can_be_quick(order: Order) -> None:
         )
 
 
-def _budget(settings: Mapping[str, Any]) -> "Budget | None":
+def _budget(settings: Mapping[str, Any]) -> "Budget":
     limits = {name: settings[name] for name in _OF_A_BUDGET if settings.get(name) is not None}
-    if not limits:
-        return None
     from cukiln.compiler.budgets import Budget
 
     return Budget(**{name: devices.whole_number(name, it) for name, it in limits.items()})

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 # All that compiled code tells of some parameters. Only their size is certain.
 VAGUE_DTYPES = ("integer", "unknown")
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -88,13 +90,21 @@ def signatures_to_json(kernels: Kernels, variables: Variables) -> dict[str, Any]
 def signatures_from_json(fields: Mapping[str, Any]) -> tuple[Kernels, Variables]:
     kernels = {}
     for name, it in fields["kernels"].items():
-        parameters = tuple(Parameter(**each) for each in it["parameters"])
+        parameters = tuple([_restored(Parameter, each) for each in it["parameters"]])
         cluster = it["cluster"] and tuple(it["cluster"])
-        kernels[name] = KernelInfo(**it | {"parameters": parameters, "cluster": cluster})
+        kernels[name] = _restored(KernelInfo, it | {"parameters": parameters, "cluster": cluster})
     return kernels, {
-        name: VariableInfo(**it | {"shape": tuple(it["shape"])})
+        name: _restored(VariableInfo, it | {"shape": tuple(it["shape"])})
         for name, it in fields["variables"].items()
     }
+
+
+def _restored(kind: type[_Value], fields: Mapping[str, Any]) -> _Value:
+    """As pickle would: a later release's fields do no harm, and a hit is spared a frozen class's
+    slow constructor."""
+    value = object.__new__(kind)
+    vars(value).update(fields)
+    return value
 
 
 # Bytes in each kind of number, by its NumPy name.

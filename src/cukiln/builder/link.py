@@ -54,13 +54,13 @@ def linked(
     inputs += [Inputs(it.path, it.data) for it in order.binaries if it.path]
     reason = f"{choice.reason}\nlinked by {job.linker}"
     build = build_from(entry, (), reason, cached=cached, inputs=tuple(inputs))
-    spots = {symbol: it for part in parts for symbol, it in part._spots.items()}
+    spots = {symbol: it for part in parts for symbol, it in part._spots().items()}
     messages = [it for each in (*parts, build) for it in each.diagnostics]
     return replace(
         build,
         log="".join(it.log for it in (*parts, build)),
         diagnostics=fold([*messages, *placing.concerns(build.kernels, spots)]),
-        _spots=spots,
+        _spots=spots.copy,
     )
 
 

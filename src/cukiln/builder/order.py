@@ -33,7 +33,7 @@ class Order(NamedTuple):
 
     @property
     def quick(self) -> bool:
-        return any(it.quick for it in self.sources)
+        return bool(self.sources) and self.sources[0].quick
 
     def with_each(self, **changes: object) -> "Order":
         """With fields of every source's Request changed."""

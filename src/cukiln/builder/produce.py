@@ -1,12 +1,11 @@
 """From an order to a build: the compiler, the variant, the parts and the budget."""
 
-import contextlib
 import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cukiln.builder import choosing
-from cukiln.builder.order import MissError, Task
+from cukiln.builder.order import MissError, Task, Terms
 from cukiln.builder.source import Lookup
 from cukiln.compiler.build import Build
 from cukiln.compiler.deadline import Deadline
@@ -18,17 +17,20 @@ from cukiln.toolchain.choose import Choice
 if TYPE_CHECKING:
     from cukiln.builder.variants import Variant
 
+_HITS_ONLY = Terms(cached_only=True)
+
 
 def produce(task: Task) -> Build:
     order, goal, terms = task
     choice = choosing.last_choice(order, goal)
-    if choice and not terms.in_batch:
-        with contextlib.suppress(OSError):  # the toolkit has changed
-            try:
-                return _first_variant(task.on(cached_only=True), choice)
-            except MissError:
-                if terms.cached_only:
-                    raise
+    if choice and not terms.in_batch and not terms.refresh:
+        try:
+            return _first_variant(Task(order, goal, _HITS_ONLY), choice)
+        except MissError:
+            if terms.cached_only:
+                raise
+        except OSError:
+            log(f"{choice.toolkit} has changed")
     if not (choice and terms.in_batch):
         choice = choosing.choose_anew(order, goal)
     try:

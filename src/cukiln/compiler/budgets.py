@@ -21,7 +21,7 @@ def require_within(budget: Budget, build: Build, name: str) -> None:
     excesses = [
         at_spot(
             Diagnostic(None, None, "error", text, cause="over-budget", fix=fix),
-            build._spots.get(kernel.symbol),
+            build._spots().get(kernel.symbol),
         )
         for kernel in dict.fromkeys(build.kernels.values())
         for text, fix in _excesses(budget, kernel)

@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from cukiln.binary.signature import Kernels, Variables, signatures_from_json, signatures_to_json
@@ -49,7 +50,8 @@ class Build:
     variant: str | None = None
     _lto: bytes = field(default=b"", repr=False)
     _accounts: str = field(default="", repr=False)
-    _spots: Mapping[str, Spot] = field(default_factory=dict, repr=False)  # by kernel's symbol
+    # Where each kernel is declared, by its symbol. A hit has no need to read it.
+    _spots: Callable[[], Mapping[str, Spot]] = field(default=dict, repr=False, compare=False)
     _inputs: tuple[Inputs, ...] = field(default=(), repr=False, compare=False)
 
 
@@ -77,18 +79,17 @@ class Output:
     unsure: str = ""
 
     def to_sections(self) -> dict[str, bytes]:
-        named = {it[0] for it in self.spots.values()}
-        is_quiet = not self.log and not self.diagnostics
+        named = {file: self.places[file] for file, *_ in self.spots.values() if file in self.places}
         facts = {
             "target": self.target,
             "toolkit": self.toolkit,
             "log": self.log,
             "diagnostics": [asdict(it) for it in self.diagnostics],
-            "places": {key: it for key, it in self.places.items() if key in named or not is_quiet},
-            "spots": self.spots,
+            "places": self.places if self.log or self.diagnostics else {},
             **signatures_to_json(self.kernels, self.variables),
         }
         sections = {"facts": json.dumps(facts).encode(), "cubin": self.cubin, "ptx": self.ptx}
+        sections["spots"] = json.dumps([self.spots, named]).encode()
         for_linker = {"lto": self.lto, "accounts": self.accounts.encode()}
         return sections | {name: it for name, it in for_linker.items() if it}
 
@@ -103,10 +104,9 @@ def build_from(
 ) -> Build:
     """Every build is made from its entry, so a hit and a miss cannot differ."""
     facts = json.loads(sections["facts"].decode())
-    paths = paths_of(facts["places"], roots)
     log, diagnostics = facts["log"], ()
     if log or facts.get("diagnostics"):
-        log, diagnostics = _messages(facts, paths)
+        log, diagnostics = _messages(facts, paths_of(facts["places"], roots))
     kernels, variables = signatures_from_json(facts)
     return Build(
         target=facts["target"],
@@ -121,12 +121,15 @@ def build_from(
         diagnostics=diagnostics,
         _lto=sections.get("lto", b""),
         _accounts=sections.get("accounts", b"").decode(),
-        _spots={
-            symbol: (paths.get(file, file), line, text)
-            for symbol, (file, line, text) in facts.get("spots", {}).items()
-        },
+        _spots=partial(_spots_from, sections.get("spots", b"[{}, {}]"), roots),
         _inputs=inputs,
     )
+
+
+def _spots_from(section: bytes, roots: Sequence[str]) -> dict[str, Spot]:
+    spots, places = json.loads(section)
+    paths = paths_of(places, roots)
+    return {it: (paths.get(file, file), line, text) for it, (file, line, text) in spots.items()}
 
 
 def at_spot(message: Diagnostic, spot: Spot | None) -> Diagnostic:
