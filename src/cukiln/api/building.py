@@ -153,7 +153,7 @@ def refuse_overwriting(outputs: Iterable[Path], bundle: Bundle) -> None:
 
 
 def _planned(module: ModuleConfig, project: Project, refresh: bool) -> matrix.Planned:
-    config, fleet = project
+    config = project.config
     settings = {**module.settings, "refresh": refresh}
     settings["include_dirs"] = list(map(config.resolve, settings.get("include_dirs", ())))
     pin = pin_of(settings.get("toolkit"))
@@ -163,22 +163,30 @@ def _planned(module: ModuleConfig, project: Project, refresh: bool) -> matrix.Pl
     with module.table.blaming():
         refuse_tiered(settings)
         order = order_of(paths if len(paths) > 1 else paths[0], settings)
-        terms = terms_of(settings)
-    if "compiler" not in settings and not _has_nvrtc() and find_programs("nvcc"):
-        log(f"no NVRTC is installed, so nvcc compiles {module.name}")
-        order = order.with_each(compiler="nvcc")
-    if config.targets:
-        steps = list(plan.for_targets(config.targets, fleet, config.driver, pin))
-    else:
-        alone = [plan.for_machines([it], config.driver, pin) for it in fleet]
-        _require_compilers(order, alone)
-        steps = list(plan.for_fleet(order, fleet, config.driver, pin))
-    _require_compilers(order, steps)
-    return matrix.Planned(module, order, terms, steps)
+        terms = terms_of(settings)._replace(in_batch=True)
+    try:
+        return matrix.Planned(module, order, terms, _steps(order, project, pin))
+    except ToolkitError as error:
+        if "compiler" in settings or _has_nvrtc() or not find_programs("nvcc"):
+            raise
+        log(f"{error.summary}, so nvcc compiles {module.name}")
+    order = order.with_each(compiler="nvcc")
+    return matrix.Planned(module, order, terms, _steps(order, project, pin))
 
 
 def _has_nvrtc() -> bool:
     return any(it.libraries for it in find_toolkits())
+
+
+def _steps(order: Order, project: Project, pin: str) -> list[plan.Step]:
+    config, fleet = project
+    if config.targets:
+        steps = list(plan.for_targets(config.targets, fleet, config.driver, pin))
+    else:
+        _require_compilers(order, [plan.for_machines([it], config.driver, pin) for it in fleet])
+        steps = list(plan.for_fleet(order, fleet, config.driver, pin))
+    _require_compilers(order, steps)
+    return steps
 
 
 def _require_compilers(order: Order, steps: Sequence[plan.Step]) -> None:

@@ -20,8 +20,9 @@ def produce_all(
     tasks: Sequence[Task], title: str, executor: Executor | None = None, jobs: int | None = None
 ) -> list[Build | Error]:
     """Each one's build, or its error. `jobs` is how many run at a time."""
-    choosing.forget_choices()
-    tasks = [it.on(in_batch=True) for it in tasks]
+    if not all(it.terms.in_batch for it in tasks):
+        choosing.forget_choices()
+        tasks = [it.on(in_batch=True) for it in tasks]
     results: dict[int, Build | Error] = {}
     for index, task in enumerate(tasks):
         try:

@@ -30,10 +30,10 @@ def read(path: str) -> tuple[os.stat_result | None, bytes | None]:
             if not stat.S_ISREG(status.st_mode):
                 return status, None
             check_size(path, status.st_size)
-            chunks = []
-            while chunk := os.read(descriptor, status.st_size + 4096):
-                chunks.append(chunk)
-            return status, clean(b"".join(chunks))
+            text = os.read(descriptor, status.st_size + 1)
+            if len(text) != status.st_size:  # it is being written, or its size says nothing
+                text += b"".join(iter(lambda: os.read(descriptor, 1 << 20), b""))
+            return status, clean(text)
         finally:
             os.close(descriptor)
     except OSError as error:

@@ -164,6 +164,8 @@ def _take(tool: Tool) -> _Worker:
 
 @atexit.register
 def stop_idle_workers() -> None:
+    for worker in _idle:  # all at once, as each takes a while to end
+        worker.process.kill()
     while _idle:
         _idle.pop().stop()
 
