@@ -108,3 +108,23 @@ def test_short_script_drops_its_unfinished_build_and_leaves_nothing(tmp_path, st
     """, LD_LIBRARY_PATH=standin.path.parent, TMPDIR=scratch)  # fmt: skip
     assert (result.returncode, result.stdout, result.stderr) == (0, "quick\n", "")
     assert (list(scratch.iterdir()), len(list(cache.glob("v1/entries/*/*")))) == ([], 1)
+
+
+def test_kernel_with_a_generated_symbol_is_switched(standin, cache):
+    code = "namespace { __global__ void k(int* p) { *p = 1; } }"
+    assert cukiln.jit(code, compiler="nvcc", optimize="tiered").wait()
+
+
+def test_variant_that_fails_in_full_gives_way_at_the_next_start(gate):
+    code = SPILLER.replace("(1024, 2)", "(THREADS, 2)")
+    variants = [
+        cukiln.Variant("wide", {"THREADS": 1024}),
+        cukiln.Variant("narrow", {"THREADS": 128}),
+    ]
+    settings = {"optimize": "tiered", "variants": variants, "fallback": True, "max_spill_bytes": 0}
+    with pytest.warns(cukiln.FallbackWarning):
+        module = cukiln.jit(code, **settings)
+        with pytest.raises(cukiln.CompileError, match="fell back to variant narrow"):
+            gate.set() or module.wait()
+        module = cukiln.jit(code, **settings)
+    assert (module.variant, module.tier) == ("narrow", "full")

@@ -103,3 +103,60 @@ def test_lto_applies_the_register_limit():
         for it in ([], ["--maxrregcount=40"])
     )
     assert held <= 40 < free
+
+
+def test_register_limit_holds_for_a_ptx_part_and_from_nvccs_variables(tmp_path, monkeypatch):
+    code = SPILLER.replace("__launch_bounds__(1024, 2)", "")
+    part = made_by_nvcc(tmp_path, code, "-rdc=true", "-ptx")
+    assert (
+        cukiln.compile([LIBRARY, part], "sm_90", options=["--maxrregcount=40"])
+        .kernels["heavy"]
+        .registers
+        <= 40
+    )
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-maxrregcount 40")
+    assert (
+        cukiln.compile([code], "sm_90", lto=True, compiler="nvcc").kernels["heavy"].registers <= 40
+    )
+
+
+@pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
+def test_namesakes_in_two_parts_are_never_taken_for_each_other(standin, compiler):
+    parts = [
+        f"static __device__ int n; __global__ void init({it}* p) {{ *p = ++n; }} static __global__ void own() {{ n = sizeof({it}); }}"
+        for it in ("int", "char")
+    ]
+    module = cukiln.jit(parts, compiler=compiler)
+    assert [module[f"init({it}*)"].info.signature for it in ("int", "char")] == [
+        "init(int* p)",
+        "init(char* p)",
+    ]
+    for name in ("init", "own"):
+        with pytest.raises(cukiln.NotFoundError):
+            module[name]
+    with pytest.raises(cukiln.NotFoundError):
+        module.variable("n")
+    assert len(module.kernels) == 4 or "static kernel own" in module.build.diagnostics[0].message
+
+
+def test_name_goes_to_the_part_that_defines_it():
+    declared = "template <class T> __global__ void r(T*);"
+    defined = "template <class T> __global__ void r(T* p) { *p = 1; }"
+    assert "r<float>" in cukiln.compile([declared, defined], "sm_90", names=["r<float>"]).kernels
+    with pytest.raises(cukiln.CompileError):
+        cukiln.compile([declared, MAIN, LIBRARY], "sm_90", names=["r<float>"])
+
+
+def test_part_for_another_gpu_is_named(tmp_path):
+    part = made_by_nvcc(tmp_path, LIBRARY, "-rdc=true", "-cubin")
+    with pytest.raises(cukiln.CompileError, match="It holds sm_90"):
+        cukiln.compile([MAIN, part], "sm_80")
+
+
+def test_failed_link_does_not_spoil_the_next(tmp_path):
+    tree(tmp_path, {"a.cu": MAIN, "b.cu": "__global__ void other() {}"})
+    for lto in (True, False):
+        with pytest.raises(cukiln.CompileError, match=r"a\.cu:\d: error"):
+            cukiln.compile([tmp_path / "a.cu", tmp_path / "b.cu"], "sm_90", lto=lto)
+        with pytest.raises(cukiln.CompileError, match="duplicate-symbol"):
+            cukiln.compile([MAIN, LIBRARY, f"{LIBRARY} "], "sm_90", lto=lto)

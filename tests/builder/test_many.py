@@ -61,11 +61,13 @@ def test_second_machine_finds_the_build_in_a_shared_tier(tmp_path, monkeypatch):
 
 
 def test_results_keep_their_order_and_an_error_stops_no_other(cache):
-    jobs = [{"source": "nonsense"}, *JOBS]
+    jobs = [{"source": "nonsense"}, {"source": "absent.cu"}, *JOBS]
     with pytest.raises(cukiln.CompileError):
         cukiln.compile_many(jobs, source=PROBE, target="sm_90")
-    error, *builds = cukiln.compile_many(jobs, source=PROBE, target="sm_90", return_exceptions=True)
-    assert error.diagnostics[0].line == 1
+    error, unread, *builds = cukiln.compile_many(
+        jobs, source=PROBE, target="sm_90", return_exceptions=True
+    )
+    assert (error.diagnostics[0].line, unread.cause) == (1, "invalid-source")
     assert [(value_of(it), it.cached) for it in builds] == [(it, True) for it in range(1, 5)]
 
 

@@ -133,3 +133,47 @@ def test_check_goes_by_content_wherever_the_project_lies(project, name, text, re
     result = cukiln_command("build", "--check", cwd=root, CUKILN_TOOLKIT="none")
     assert result.returncode == (1 if reason else 0)
     assert re.search(reason or "^$", result.stderr)
+
+
+def test_header_saved_during_the_build_fails_it(project, cache, monkeypatch):
+    from cukiln.builder import miss
+
+    root, real = project(SIMPLE), miss.compile_job
+    monkeypatch.setattr(
+        miss, "compile_job", lambda *it: touch(root / "v.h", "#define VALUE 2") and real(*it)
+    )
+    with pytest.raises(cukiln.BundleError, match=r"(?s)source-changed.*v\.h"):
+        cukiln.build(root, jobs=1)
+    assert not (root / "kernels.kiln").exists()
+
+
+def test_each_gpu_of_a_fleet_and_each_later_one_gets_its_own_variant(project):
+    variants = 'variants = [{ name = "odd", when = "target == sm_86 or target == sm_90" }, { name = "rest" }]'
+    machines = fleet(*(f"sm_{it}, 580.65" for it in (80, 86, 89, 90)))
+    path = cukiln.build(project(FOR_FLEET + variants, fleet_csv=machines)).path
+    chosen = [
+        cukiln.check(path, gpu=f"sm_{it}", driver="580.65").entry.variant
+        for it in (80, 86, 89, 90, 120)
+    ]
+    assert chosen == ["rest", "odd", "rest", "odd", "rest"]
+
+
+def test_check_notices_that_a_failed_variant_was_mended(project):
+    variants = 'fallback = true\nvariants = [{ name = "a", defines = { H = "<a.h>" } }, { name = "b", defines = { H = "<v.h>" } }]'
+    root = project(
+        f'{SIMPLE}include_dirs = "."\n{variants}', k_cu=f"#include H\n{PROBE}", a_h="#error later"
+    )
+    with pytest.warns(cukiln.FallbackWarning):
+        cukiln.build(root)
+    touch(root / "a.h", "#define VALUE 2")
+    assert "a.h has changed" in cukiln_command("build", "--check", cwd=root).stderr
+
+
+def test_new_folder_is_stale_only_if_it_holds_a_header(project):
+    root = project(
+        f'{SIMPLE}include_dirs = "."', v_h="#include <cuda/std/climits>\n#define VALUE 1"
+    )
+    cukiln_command("build", "--cubin=cuda", cwd=root)
+    assert cukiln_command("build", "--check", cwd=root).returncode == 0
+    touch(root / "cuda/std/climits")
+    assert cukiln_command("build", "--check", cwd=root).returncode == 1

@@ -43,6 +43,8 @@ def test_any_list_is_refused_or_reads_back_the_same(text):
         (f'{GOOD}variants = [{{ name = "x", when = "soon" }}]', 7, "cannot be read"),
         (f'{GOOD}max_registers = "64"', 7, "whole number"),
         (f"{GOOD}[modules.b.defines]\nA = 1\nB = []", 9, "B has no value"),
+        (f'{GOOD}lto = true\noptimize = "tiered"', 8, '"full" or "quick"'),
+        (f'{GOOD}defines = {{ A = [1, 2] }}\noptions = "-DA=3"', 5, "also set by"),
         (f"{GOOD}[modules.c]\nlto = true", 7, "has no source"),
         (f'{GOOD}options = ["-Iinc"]', 7, "include_dirs"),
         (GOOD.replace("sm_90", "hopper!"), 1, "not a GPU target"),

@@ -54,12 +54,22 @@ def test_plain_files_fatbins_and_the_c_header_hold_the_bundles_code(project):
 
 
 def test_make_rebuilds_when_a_header_changes(project):
-    rules = "kernels.kiln:\n\tcukiln build -o $@ --depfile k.d\n-include k.d\n"
-    root = project(CONFIG, Makefile=rules, v_h='#include "a $b#.h"')
-    header = touch(root / "a $b#.h", "#define VALUE 1")
+    rules = "kernels.kiln:\n\tcukiln build --depfile k.d\n-include k.d\n"
+    root = project(CONFIG, Makefile=rules, v_h='#include "a $b#%=.h"')
+    header = touch(root / "a $b#%=.h", "#define VALUE 1")
     assert [b"compiled" in run("make", cwd=root).stdout for _ in "12"] == [True, False]
     os.utime(header, (time.time() + 5,) * 2)
     assert b"compiled" in run("make", cwd=root).stdout
+
+
+def test_names_keep_signs_and_points(project):
+    root = project('sources = "k.cu"\ntargets = "8.0"\ndefines = { N = [-1, 1, 1.5] }')
+    cukiln_command("build", "--cubin=out", cwd=root)
+    assert {it.name.split(".")[0] for it in (root / "out").iterdir()} == {
+        "k_N_m1",
+        "k_N_1",
+        "k_N_1p5",
+    }
 
 
 def test_wheel_carries_its_bundle(tmp_path, standin):

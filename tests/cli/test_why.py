@@ -44,3 +44,13 @@ def test_edited_header_is_named_before_and_after_the_compile(root):
 def test_no_flags_stand_for_those_of_the_last_build(root, standin):
     cukiln.jit(root / "k.cu", defines={"N": 3}, toolkit="12")
     assert why(root).startswith("k.cu is in the cache.\nNothing has changed")
+
+
+def test_part_of_a_link_and_sibling_of_a_matrix_are_compared_with_their_like(root):
+    for text in ("#define VALUE N", "#define VALUE -N"):
+        touch(root / "v.h", text)
+        for number in (1, 2):
+            cukiln.compile([root / "k.cu"], "sm_90", defines={"N": number})
+    answer = json.loads(why(root, "--json"))
+    assert (answer["cache"], answer["changes"]) == ("hit", [])
+    assert [it["kind"] for it in answer["earlier_changes"]] == ["header"]

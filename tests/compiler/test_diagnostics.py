@@ -61,6 +61,8 @@ def test_asm_in_a_header_is_placed_there(tmp_path, settings):
         ('asm volatile("cp.async.bulk.commit_group;");', "sm_86", "needs-other-target", "sm_90 or later"),
         ('asm volatile("cp.async.bulk.commit_group;");', "compute_86", "needs-other-target", "sm_90"),
         ("__shared__ float s[20000]; s[*p] = 1; __syncthreads(); *p = s[1];", "sm_90", "shared-memory-limit", "shared_bytes=80000"),
+        ("__shared__ float s[90000]; s[*p] = 1; __syncthreads(); *p = s[1];", "sm_86", "shared-memory-limit", "=101376 or less"),
+        ('short h; asm volatile("cvt.rz.satfinite.ue8m0x2.f32 %0, %1, %1;" : "=h"(h) : "f"(1.f));', "sm_90", "needs-other-target", "sm_100a"),
         ("\n#include <vector>\n", "sm_90", "header-missing", 'compiler="nvcc"'),
         ('\n#ifndef TILE\n#error "no tile"\n#endif\n', "sm_90", "missing-define", "-D TILE="),
     ],

@@ -77,3 +77,36 @@ def test_missing_host_compiler_and_unknown_option_are_named(monkeypatch):
 def test_source_may_not_redefine_a_define():
     with pytest.raises(cukiln.CompileError, match="define-redefined"):
         nvcc(f"#define VALUE 1\n{PROBE}", defines={"VALUE": 2})
+
+
+@pytest.mark.parametrize("through_variant", [False, True])
+def test_header_that_was_probed_in_vain_and_appears_is_recompiled(tmp_path, cache, through_variant):
+    probe = "#if __has_include(<tune.h>)\n#include <tune.h>\n#else\n#define VALUE 1\n#endif"
+    options = ["-isystem", str(touch(tmp_path / "lib.h", probe).parent)]
+    settings = (
+        {"variants": [cukiln.Variant("a", options=options)]}
+        if through_variant
+        else {"options": options}
+    )
+    assert [outcome(nvcc(f"#include <lib.h>\n{PROBE}", **settings)) for _ in "12"] == [
+        (1, False),
+        (1, True),
+    ]
+    touch(tmp_path / "tune.h", "#define VALUE 2")
+    assert outcome(nvcc(f"#include <lib.h>\n{PROBE}", **settings)) == (2, False)
+
+
+def test_system_header_sees_the_users_folders(tmp_path, cache):
+    tree(tmp_path, {"sys/lib.h": "#if __has_include(<mine.h>)\n#include <mine.h>\n#endif"})
+    settings = {"options": ["-isystem", f"{tmp_path}/sys"], "include_dirs": [tmp_path / "inc"]}
+    for value in (1, 2):
+        touch(tmp_path / "inc/mine.h", f"#define VALUE {value}")
+        assert outcome(nvcc(f"#include <lib.h>\n{PROBE}", **settings)) == (value, False)
+
+
+def test_options_from_a_file_are_never_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", f"--options-file {tmp_path}/flags")
+    for value in (1, 2):
+        touch(tmp_path / "flags", f"-DVALUE={value}")
+        with pytest.warns(cukiln.FallbackWarning, match="options from a file"):
+            assert outcome(nvcc(PROBE)) == (value, False)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cukiln.api.checking import read_fleet
-from cukiln.api.orders import order_of, refuse_tiered, terms_of
+from cukiln.api.orders import order_of, terms_of
 from cukiln.api.settings import pin_of
 from cukiln.binary import kiln
 from cukiln.binary.image import Label
@@ -111,10 +111,20 @@ def assemble(
     contents = [matrix.contents_of(it, adds_ptx=adds_ptx) for it in combinations]
     builds = tuple((it.label, build) for it in combinations for _, build in it.builds)
     read = [it for _, build in builds for it in build._inputs]
-    data = kiln.pack(contents, freshness.described(config, fleet, read))
+    described = freshness.described(config, fleet, read)
+    if edits := list(freshness.changes(config, fleet, described)):
+        raise BundleError(
+            "A file was edited during the build",
+            cause="source-changed",
+            evidence="\n".join(edits),
+            fix="build again",
+        )
+    data = kiln.pack(contents, described)
     files = [config.path, *filter(None, [config.fleet])]
     files += (path for path, it in freshness.states_of(read).items() if it not in ("", NO_FILE))
-    files += (path for it in read for path in (*it.outside, *it.tools))
+    files += filter(
+        os.path.isfile, dict.fromkeys(path for it in read for path in (*it.outside, *it.tools))
+    )
     inputs = tuple(map(Path, dict.fromkeys(files)))
     results = coverage.require_covered(data, fleet)
     return Bundle(Path(config.output), builds, results, inputs, contents, data)
@@ -161,7 +171,6 @@ def _planned(module: ModuleConfig, project: Project, refresh: bool) -> matrix.Pl
         pin = config.resolve(pin)
     paths = [Path(config.resolve(it)) for it in module.sources]
     with module.table.blaming():
-        refuse_tiered(settings)
         order = order_of(paths if len(paths) > 1 else paths[0], settings)
         terms = terms_of(settings)._replace(in_batch=True)
     try:

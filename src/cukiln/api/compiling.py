@@ -93,17 +93,23 @@ def compile_many(
     """
     from cukiln.builder.many import produce_all
 
-    tasks = []
-    for job in jobs:
-        if not isinstance(job, Mapping) or "source" not in (settings := {**shared, **job}):
-            raise wrong("Each job", 'a dict with a "source"', job)
-        source, target, driver = (settings.pop(it, None) for it in ("source", "target", "driver"))
-        tasks.append(task_of(order_of(source, settings), target, driver, settings))
-    results = produce_all(tasks, "Compiling", executor)
+    planned = [_task_or_error(it, shared) for it in jobs]
+    made = iter(produce_all([it for it in planned if isinstance(it, Task)], "Compiling", executor))
+    results = [next(made) if isinstance(it, Task) else it for it in planned]
     for result in results:
         if isinstance(result, Error) and not return_exceptions:
             raise result
     return results
+
+
+def _task_or_error(job: object, shared: Mapping[str, Any]) -> Task | Error:
+    if not isinstance(job, Mapping) or "source" not in (settings := {**shared, **job}):
+        raise wrong("Each job", 'a dict with a "source"', job)
+    source, target, driver = (settings.pop(it, None) for it in ("source", "target", "driver"))
+    try:
+        return task_of(order_of(source, settings), target, driver, settings)
+    except Error as error:
+        return error
 
 
 def jit(

@@ -1,7 +1,5 @@
 """The arguments of `compile` and `jit`, checked and turned into the builder's terms."""
 
-import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -84,7 +82,12 @@ def terms_of(settings: Mapping[str, Any]) -> Terms:
 
 def task_of(order: Order, target: object, driver: object, settings: Mapping[str, Any]) -> Task:
     """For a build that is not loaded here and now."""
-    refuse_tiered(settings)
+    if settings.get("optimize") == "tiered":
+        raise InputError(
+            "Only jit can switch from a quick build to a full one",
+            cause="invalid-option",
+            fix='use optimize="quick" or "full"',
+        )
     pin = pin_of(settings.get("toolkit"))
     named = None if driver is None else parse_driver(str(driver))
     if target is None:
@@ -92,15 +95,6 @@ def task_of(order: Order, target: object, driver: object, settings: Mapping[str,
     else:
         goal = Goal(parse_target(str(target)), pin, named or installed_version(), not named)
     return Task(order, goal, terms_of(settings))
-
-
-def refuse_tiered(settings: Mapping[str, Any]) -> None:
-    if settings.get("optimize") == "tiered":
-        raise InputError(
-            "Only jit can switch from a quick build to a full one",
-            cause="invalid-option",
-            fix='use optimize="quick" or "full"',
-        )
 
 
 def _one_of(name: str, settings: Mapping[str, Any], *allowed: str) -> str:
@@ -130,12 +124,16 @@ def _to_link(parts: Sequence[Any], how: dict[str, Any], linkage: str) -> Order:
 
 
 def _sharing_names(sources: Sequence[Request]) -> tuple[Request, ...]:
-    """Each name goes to the first source that mentions it, or whose headers may."""
+    """Each name goes to the first source that defines it, or else mentions it, or else is there."""
+    from cukiln.binary.cxx import bare_name
+    from cukiln.compiler.outline import Outline
+
+    outlines = [Outline(it.source) for it in sources]
 
     def home(name: str) -> int:
-        word = re.sub(r"<.*", "", name).rpartition(":")[2].strip("& ")
-        pattern = re.compile(rb"\b%s\b" % re.escape(os.fsencode(word)))
-        return next((at for at, it in enumerate(sources) if pattern.search(it.source)), 0)
+        word = bare_name(name).strip("& ")
+        ranks = [(bool(it.functions(word)), bool(it.first_mention(word))) for it in outlines]
+        return ranks.index(max(ranks))
 
     return tuple(
         replace(it, names=tuple(name for name in it.names if home(name) == at))

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import itertools
 import os
 import re
 import threading
@@ -41,9 +42,8 @@ def tiered(quick: Task, gpu: Device, options: tuple[str, ...]) -> Module:
             raise
         warn(f"{error.summary}, so {full.order.name} waits for its full build.")
         return module_of(full, gpu, options)
-    if module.variant:
-        chosen = tuple(it for it in full.order.variants if it.name == module.variant)
-        full = full._replace(order=full.order._replace(variants=chosen))
+    from_chosen = itertools.dropwhile(lambda it: it.name != module.variant, full.order.variants)
+    full = full._replace(order=full.order._replace(variants=tuple(from_chosen)))
     module._await_switch = _Upgrade(module, full).wait
     return module
 
@@ -114,14 +114,16 @@ def _state_of(build: Build) -> list[str]:
 
 
 def _require_same_program(quick: Build, full: Build, name: str) -> None:
-    def identity(build: Build) -> object:
-        kernels = {it.symbol: it.parameters for it in build.kernels.values()}
-        return kernels, [it.states for it in build._inputs]
+    def signatures(build: Build) -> object:
+        return build.variant, {name: it.parameters for name, it in build.kernels.items()}
 
-    if identity(quick) != identity(full):
+    pairs = zip(quick._inputs, full._inputs, strict=False)  # those of other variants come last
+    if signatures(quick) != signatures(full) or any(a.states != b.states for a, b in pairs):
         raise CompileError(
             f"The full build of {name} is not the same program as the quick one",
             cause="source-changed",
-            evidence="A header was edited in between.",
+            evidence="A header was edited in between."
+            if full.variant == quick.variant
+            else f"It fell back to variant {full.variant}.",
             fix="call jit again",
         )

@@ -8,6 +8,7 @@ that follows.
 import math
 import re
 import struct
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -99,6 +100,12 @@ class Cubin:
     def named_variables(self) -> dict[str, VariableInfo]:
         """Those that a source could have named."""
         return {it.name: it for it in self.variables if re.fullmatch(r"(?!__)[\w:]+", it.name)}
+
+    @cached_property
+    def repeated_symbols(self) -> frozenset[str]:
+        """Linked parts can each bring a `static` one, which the driver cannot tell apart."""
+        counts = Counter(symbol for symbol, _, _, home, _ in self._symbols if home)
+        return frozenset(symbol for symbol, count in counts.items() if count > 1)
 
     @cached_property
     def _symbols(self) -> list[tuple[str, int, int, int, int]]:

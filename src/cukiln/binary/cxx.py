@@ -42,12 +42,15 @@ _NUMBERS = {
 _VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double)([1-4])(?:_(16|32)a)?")
 _LANES = {"char": "int8", "short": "int16", "int": "int32", "float": "float32", "double": "float64"}
 _COMPLEX = re.compile(r"(?:cuda::std|thrust)::(?:\w+::)*complex<(float|double)>")
+_STATIC_PREFIX = re.compile(r"__nv_static_([0-9]{1,4})_")  # and that many characters, in a part
 # Scopes that the compiler adds and that no source can name.
 _HIDDEN_SCOPE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::")
 
 
 def demangle(symbol: str) -> str:
     """The symbol as C++ spells it. One that is not mangled comes back as it is."""
+    if static := _STATIC_PREFIX.match(symbol):
+        symbol = symbol[static.end() + int(static[1]) + 1 :] or symbol
     if len(symbol) > _LONGEST_SYMBOL or not symbol.startswith("_Z"):
         return symbol
     try:

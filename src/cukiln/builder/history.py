@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cukiln.builder.order import Goal
@@ -16,7 +16,7 @@ from cukiln.compiler.request import Request
 from cukiln.targets.facts import Version
 from cukiln.targets.target import parse_target
 
-_LENGTH = 16
+_LENGTH = 32
 _OPAQUE = "source", "header", "system headers"  # whose values are fingerprints
 
 
@@ -89,6 +89,7 @@ def record(request: Request, goal: Goal, facts: Mapping[str, str]) -> None:
         "gpu": machine and machine.gpu,
         "driver": driver and str(driver),
         "pin": "" if goal.pin == os.environ.get("CUKILN_TOOLKIT", "").strip() else goal.pin,
+        "linkage": request.linkage,
         "flags": (goal.is_only_local, goal.travels),
     }
     settings = {
@@ -109,6 +110,16 @@ def past_of(path: str) -> list[Past]:
     """The newest first."""
     found = default_store().read("history", digest(path))
     return [Past(*it) for it in json.loads(found["json"])] if found else []
+
+
+def likest(past: Sequence[Past], facts: Mapping[str, str]) -> Past | None:
+    """The newest with that target and those defines, or else with that target, or else of all."""
+
+    def likeness(it: Past) -> tuple[bool, bool]:
+        kinds = {change.kind for change in changes(it.facts, facts)}
+        return "target" not in kinds, "define" not in kinds
+
+    return max(past, key=likeness, default=None)
 
 
 def changes(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[Change]:

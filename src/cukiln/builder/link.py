@@ -1,6 +1,7 @@
 """Links an order's parts once. Each part has been cached by itself."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,13 +11,14 @@ from cukiln.builder.ptx import assemble_locally, assemblers_for
 from cukiln.cache import fingerprints
 from cukiln.cache.claims import claim
 from cukiln.cache.store import default_store, digest
+from cukiln.compat.rules import gpu_refusal
 from cukiln.compiler import failures, linker, placing, usage
 from cukiln.compiler.binaries import Binary
 from cukiln.compiler.build import Build, Inputs, build_from
 from cukiln.compiler.deadline import Deadline
 from cukiln.compiler.messages import IN_PTX, fold, read_messages
 from cukiln.compiler.outline import Outline
-from cukiln.compiler.ptx_options import RELOCATABLE, PtxOptions
+from cukiln.compiler.ptx_options import RELOCATABLE, parse_ptx_options
 from cukiln.compiler.request import RECIPE
 from cukiln.compiler.traps import with_cure
 from cukiln.errors import CompileError, InputError, LoadError
@@ -54,6 +56,7 @@ def linked(
     inputs += [Inputs(it.path, it.data) for it in order.binaries if it.path]
     reason = f"{choice.reason}\nlinked by {job.linker}"
     build = build_from(entry, (), reason, cached=cached, inputs=tuple(inputs))
+    _require_names(order, build)
     spots = {symbol: it for part in parts for symbol, it in part._spots().items()}
     messages = [it for each in (*parts, build) for it in each.diagnostics]
     return replace(
@@ -74,6 +77,7 @@ def _link_job(order: Order, parts: Sequence[Build], choice: Choice) -> linker.Li
     ptx = [Ptx(it.data) for it in order.binaries if it.kind == "ptx"]
     made_for = [*(it.target for it in parts), *(str(it.target) for it in ptx)]
     is_specific = choice.may_specialize and any(it.endswith("a") for it in made_for)
+    _require_target(order.binaries, choice.target)
     kind = "lto-ir" if order.linkage == "lto" else "cubin"
     pieces = [
         Binary(source.name, kind, part._lto or part.cubin)
@@ -85,12 +89,36 @@ def _link_job(order: Order, parts: Sequence[Build], choice: Choice) -> linker.Li
         name=order.name,
         linker=choice.linker,
         target=Target(choice.target.number, "a") if is_specific else choice.target,
-        options=linker.options_for(order.sources, pieces),
+        options=linker.options_for(order.sources, pieces, choice.toolkit),
         parts=parts,
         pieces=pieces,
         described=[kernel for it in ptx for kernel in it.kernels],
         accounts="\n".join(it._accounts for it in parts if not it._lto) if is_countable else None,
     )
+
+
+def _require_target(binaries: Sequence[Binary], target: Target) -> None:
+    for it in binaries:
+        if it.targets and all(gpu_refusal(each, target.number) for each in it.targets):
+            raise CompileError(
+                f"{it.name} has no code that can be linked for {target}",
+                cause="needs-other-target",
+                evidence=f"It holds {', '.join(map(str, it.targets))}.",
+                fix=[f"build it for {target}", "link its PTX or its source"],
+            )
+
+
+def _require_names(order: Order, build: Build) -> None:
+    """A template that a part only declares gives no error of the compiler's."""
+    made = {it.replace(" ", "") for it in (*build.kernels, *build.variables)}
+    made |= {it.name.replace(" ", "") for it in build.kernels.values()}
+    for source in order.sources:
+        for name in (it for it in source.names if it.lstrip("& ").replace(" ", "") not in made):
+            raise CompileError(
+                f"{name} is not defined in {source.name}, where it was instantiated",
+                cause="kernel-not-found",
+                fix="put the source that includes its definition first",
+            )
 
 
 def _with_ptx_assembled(job: linker.Link, deadline: Deadline) -> linker.Link:
@@ -113,9 +141,8 @@ def _with_ptx_assembled(job: linker.Link, deadline: Deadline) -> linker.Link:
 def _assembled(
     part: Binary, tool: Assembler, job: linker.Link, deadline: Deadline
 ) -> tuple[bytes, str]:
-    options = PtxOptions(
-        debug="-g" in job.options, lineinfo="-lineinfo" in job.options, others=(RELOCATABLE,)
-    )
+    options = parse_ptx_options([it for it in job.options if re.match("-(g|line|maxr|Xptxas)", it)])
+    options = replace(options, others=(*options.others, RELOCATABLE))
     try:
         return assemble_locally(tool, Ptx(part.data).text, job.target, options, deadline)[:2]
     except LoadError as error:

@@ -14,6 +14,7 @@ from cukiln.compiler import nvcc
 from cukiln.compiler.build import Build, Output
 from cukiln.compiler.deadline import Deadline
 from cukiln.compiler.job import kept_in, make_job
+from cukiln.compiler.nvcc_setup import hidden_options
 from cukiln.compiler.pipeline import compile_job
 from cukiln.compiler.scanner import Scan
 from cukiln.errors import CompileError
@@ -26,14 +27,23 @@ class Miss:
     def __init__(self, lookup: Lookup, deadline: Deadline) -> None:
         self.lookup, self.deadline = lookup, deadline
         request, choice, folders = lookup.request, lookup.choice, lookup.system_dirs
-        scan = Scan(request, choice.target.number, folders, deadline.check)
+        scan, outside, doubt = (
+            Scan(request, choice.target.number, folders, deadline.check),
+            None,
+            "",
+        )
+        if choice.toolkit.nvcc:
+            outside = nvcc.outside_files(make_job(request, choice, scan, ()), deadline)
+            if not outside:  # its error is the compiler's to give, from the user's own folders
+                scan.unsure = "nvcc could not list the files that it reads"
+            elif len(request.roots) > 1:
+                scan = Scan(request, choice.target.number, (), deadline.check, outside.spellings)
+            doubt = hidden_options(request.options, choice.toolkit)
         scan.reaches_toolkit = bool(folders and (scan.reaches_toolkit or scan.unsure))
-        self.survey, self.doubt = scan.survey, scan.volatile or scan.unsure
+        self.survey, self.doubt = scan.survey, scan.volatile or scan.unsure or doubt
         self.job = make_job(request, choice, scan, folders)
-        outside = nvcc.outside_files(self.job, deadline) if choice.toolkit.nvcc else ()
-        if outside is None:
-            self.doubt = "nvcc could not list the files that it reads"
-        self.footprint = Footprint(list(self.survey.states), scan.reaches_toolkit, outside or ())
+        paths = outside.paths if outside else ()
+        self.footprint = Footprint(list(self.survey.states), scan.reaches_toolkit, paths)
         self.key = lookup.entry_key(self.survey, self.footprint, fresh=True)
 
     def resolve(self, task: Task) -> Build:
@@ -56,7 +66,7 @@ class Miss:
             log(f"hit for {request.name}, built elsewhere: {self.key}")
             lookup.remember(self.footprint)
         history.record(request, task.goal, self.facts())
-        return lookup.build(entry, self.survey, self.footprint, cached=bool(found))
+        return lookup.build(entry, cached=bool(found))
 
     def facts(self) -> dict[str, str]:
         headers = self.lookup.system_headers(self.footprint, fresh=False)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cukiln.builder import choosing
 from cukiln.builder.order import MissError, Task, Terms
 from cukiln.builder.source import Lookup
-from cukiln.compiler.build import Build
+from cukiln.compiler.build import Build, Inputs
 from cukiln.compiler.deadline import Deadline
 from cukiln.compiler.request import varied
 from cukiln.errors import CompileError, ToolkitError
@@ -44,42 +44,48 @@ def produce(task: Task) -> Build:
         ) from error
 
 
-def _in_variant(task: Task, variant: "Variant") -> Task:
+def _in_variant(task: Task, choice: Choice, variant: "Variant") -> tuple[Task, Choice]:
     sources = (varied(it, variant.defines, variant.options) for it in task.order.sources)
-    return task._replace(order=task.order._replace(sources=tuple(sources)))
+    order = task.order._replace(sources=tuple(sources))
+    if choice.toolkit.nvcc and variant.options:  # which can name folders, or a host compiler
+        known = task.terms.cached_only and choosing.last_choice(order, task.goal)
+        choice = known or choosing.choose_anew(order, task.goal)
+    return task._replace(order=order), choice
 
 
 def _first_variant(task: Task, choice: Choice) -> Build:
     order = task.order
     if not order.variants:
-        return _within_budget(task, choice, remembers=False)
+        return _within_budget(task, choice, [Lookup(it, choice) for it in order.sources])
     from cukiln.builder.variants import fitting
 
     variants = fitting(order.variants, choice)[: None if order.fallback else 1]
-    passed_over: list[str] = []
+    reasons: list[str] = []
+    also_read: list[Inputs] = []  # an edit there could mend a variant that was passed over
     for variant in variants:
         log(f"variant {variant.name} fits {choice.target}")
         is_last = variant is variants[-1]
+        own, tools = _in_variant(task, choice, variant)
+        lookups = [Lookup(it, tools, remembers=not is_last) for it in own.order.sources]
         try:
-            build = _within_budget(_in_variant(task, variant), choice, remembers=not is_last)
+            build = _within_budget(own, tools, lookups)
             break
         except CompileError as error:
             error.summary += f", as variant {variant.name}"
             if is_last:
-                error.evidence = "\n".join([error.evidence, *passed_over])
+                error.evidence = "\n".join([error.evidence, *reasons])
                 raise
-            passed_over.append(str(error))
-    for reason in passed_over:
-        warn(
-            f"Using variant {variant.name} of {order.name}, since an earlier one failed.\n{reason}"
-        )
-    return replace(build, variant=variant.name)
+            reasons.append(str(error))
+            also_read += (it for lookup in lookups for it in lookup.inputs)
+    for reason in reasons:
+        warn(f"Using variant {variant.name} of {order.name}, as an earlier one failed.\n{reason}")
+    return replace(build, variant=variant.name, _inputs=(*build._inputs, *also_read))
 
 
-def _within_budget(task: Task, choice: Choice, *, remembers: bool) -> Build:
+def _within_budget(task: Task, choice: Choice, lookups: list[Lookup]) -> Build:
     order, _, terms = task
     deadline = Deadline(terms.timeout, time.monotonic(), terms.cancelled)
-    parts = [Lookup(it, choice, remembers=remembers).get(task, deadline) for it in order.sources]
+    parts = [it.get(task, deadline) for it in lookups]
     if order.linkage:
         from cukiln.builder.link import linked
 

@@ -28,7 +28,7 @@ _MANIFEST_LENGTH = 8
 
 class Footprint(NamedTuple):
     """Where one build looked for the user's headers, whether it reached NVRTC's, and the files
-    that nvcc read besides."""
+    that nvcc read or probed for besides."""
 
     places: Sequence[Place]
     reaches_toolkit: bool
@@ -39,12 +39,14 @@ class Lookup:
     """One request, with one choice of toolkit and target.
 
     If it `remembers`, an error in the source is stored and raised again as an entry would be.
+    `inputs` are those of the key that was last made, whether or not that then builds.
     """
 
     def __init__(self, request: Request, choice: Choice, *, remembers: bool = False) -> None:
         self.request, self.choice, self.remembers = request, choice, remembers
         self.store, toolkit = default_store(), choice.toolkit
         self.system_dirs = () if toolkit.nvcc else (_STANDARD_HEADERS, *toolkit.include_dirs)
+        self.inputs: tuple[Inputs, ...] = ()
         self.compiler = fingerprints.of_files(self.store, toolkit.libraries)
         self.key = digest(
             hashlib.sha256(request.source).hexdigest(),
@@ -75,7 +77,7 @@ class Lookup:
                 continue
             if entry := self.store.read("entries", key):
                 log(f"hit for {self.request.name}: {key}")
-                return self.build(entry, survey, footprint, cached=True)
+                return self.build(entry, cached=True)
             self.raise_remembered(key)
         return None
 
@@ -88,16 +90,14 @@ class Lookup:
 
             raise recalled(record)
 
-    def build(
-        self, entry: Mapping[str, bytes], survey: Survey, footprint: Footprint, *, cached: bool
-    ) -> Build:
-        request, tools = self.request, self.choice.toolkit.libraries
-        inputs = Inputs(
-            request.path, request.source, request.roots, survey.states, footprint.outside, tools
-        )
-        return build_from(entry, request.roots, self.choice.reason, cached=cached, inputs=(inputs,))
+    def build(self, entry: Mapping[str, bytes], *, cached: bool) -> Build:
+        roots, reason = self.request.roots, self.choice.reason
+        return build_from(entry, roots, reason, cached=cached, inputs=self.inputs)
 
     def entry_key(self, survey: Survey, footprint: Footprint, *, fresh: bool) -> str:
+        request, tools = self.request, self.choice.toolkit.libraries
+        read = request.source, request.roots, survey.states, footprint.outside, tools
+        self.inputs = (Inputs(request.path, *read),)
         headers = self.system_headers(footprint, fresh=fresh)
         return digest(self.key, tuple(survey.states.items()), headers)
 

@@ -3,12 +3,13 @@
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from cukiln.compiler.request import Defines, macros_of, strings_of, wrong
 from cukiln.errors import CompileError, InputError
+from cukiln.targets.facts import Version
 from cukiln.targets.target import Target, parse_target
 from cukiln.toolchain.choose import Choice, pinned_version
 
@@ -57,11 +58,8 @@ def checked_variants(given: Iterable[Variant]) -> tuple[Variant, ...]:
 
 def fitting(variants: Sequence[Variant], choice: Choice) -> list[Variant]:
     """Those whose conditions hold, in their order. There is at least one."""
-    found = [
-        it
-        for it in variants
-        if any(all(test.holds(choice) for test in tests) for tests in _parse(it.when))
-    ]
+    target = replace(choice.target, suffix="a") if choice.may_specialize else choice.target
+    found = [it for it in variants if fits(it, target, choice.toolkit.version)]
     if not found:
         raise CompileError(
             f"No variant is declared for {choice.target} with CUDA {choice.toolkit.version}",
@@ -72,18 +70,21 @@ def fitting(variants: Sequence[Variant], choice: Choice) -> list[Variant]:
     return found
 
 
+def fits(variant: Variant, target: Target, toolkit: Version) -> bool:
+    return any(all(it.holds(target, toolkit) for it in tests) for tests in _parse(variant.when))
+
+
 class _Comparison(NamedTuple):
     symbol: str
     value: Target | tuple[int, ...]
 
-    def holds(self, choice: Choice) -> bool:
+    def holds(self, target: Target, toolkit: Version) -> bool:
         compare, value = _OPERATORS[self.symbol], self.value
         if not isinstance(value, Target):
-            return compare(choice.toolkit.version[: len(value)], value)
+            return compare(toolkit[: len(value)], value)
         if value.suffix and self.symbol in ("==", "!="):
-            suffix = "a" if choice.may_specialize else choice.target.suffix
-            return compare((choice.target.number, suffix), (value.number, value.suffix))
-        return compare(choice.target.number, value.number)
+            return compare((target.number, target.suffix), (value.number, value.suffix))
+        return compare(target.number, value.number)
 
 
 @lru_cache(maxsize=256)

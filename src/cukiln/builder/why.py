@@ -22,12 +22,13 @@ class Why(NamedTuple):
 
 
 def why(task: Task) -> Why:
-    """Builds for the same target are compared first. It compiles nothing."""
+    """It compiles nothing."""
     (request,) = task.order.sources
     lookup = Lookup(request, choosing.choose_anew(task.order, task.goal))
     miss = Miss(lookup, NO_DEADLINE)
     facts, past = miss.facts(), history.past_of(request.path)
-    last, before, *_ = *([it for it in past if it.target == facts["target:"]] or past), None, None
+    last = history.likest(past, facts)
+    before = last and history.likest(past[past.index(last) + 1 :], last.facts)
     return Why(
         cached=lookup.store.read("entries", miss.key) is not None,
         last=last,

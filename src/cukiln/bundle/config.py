@@ -2,13 +2,13 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cukiln.binary.region import naming_damage
 from cukiln.builder.variants import Variant
 from cukiln.bundle import tables
-from cukiln.bundle.tables import COUNT, NAME, NAMES, NUMBER, SWITCH, TABLE, TEXT, TEXTS, Table
+from cukiln.bundle.tables import COUNT, NAME, NAMES, SECONDS, SWITCH, TABLE, TEXT, TEXTS, Table
 from cukiln.compiler.options import refusal_of, sort_options
 from cukiln.compiler.request import absolute, macros_of, strings_of
 from cukiln.errors import InputError
@@ -23,11 +23,12 @@ _SETTINGS = {
     **dict.fromkeys(("include_dirs", "options", "names"), TEXTS),
     **dict.fromkeys(("debug", "lineinfo", "lto", "fallback"), SWITCH),
     **dict.fromkeys(("max_registers", "max_spill_bytes", "max_stack_bytes"), COUNT),
-    **dict.fromkeys(("optimize", "compiler"), TEXT),
+    "optimize": tables.one_of("full", "quick"),
+    "compiler": tables.one_of("nvrtc", "nvcc"),
     "defines": TABLE,
     "variants": tables.TABLES,
     "toolkit": NAME,
-    "timeout": NUMBER,
+    "timeout": SECONDS,
 }
 _OF_THE_BUNDLE = {
     **dict.fromkeys(("output", "fleet"), TEXT),
@@ -62,7 +63,7 @@ class Config(NamedTuple):
     ptx: bool | None
 
     def resolve(self, path: str) -> str:
-        return os.path.join(os.path.dirname(self.path), path)
+        return os.path.join(os.path.dirname(self.path), os.path.expanduser(path))
 
 
 def read_config(given: str) -> Config:
@@ -82,10 +83,10 @@ def read_config(given: str) -> Config:
         )
     return Config(
         path=path,
-        output=os.path.join(folder, output),
+        output=os.path.join(folder, os.path.expanduser(output)),
         modules=_modules(top, values),
         targets=targets,
-        fleet=os.path.join(folder, fleet) if fleet else None,
+        fleet=os.path.join(folder, os.path.expanduser(fleet)) if fleet else None,
         driver=driver,
         ptx=values.get("ptx"),
     )
@@ -156,7 +157,24 @@ def _module(
         settings[key] = shared[key] + own[key]
     settings.pop("defines", None)
     matrix = shared.get("defines", {}) | own.get("defines", {})
+    with table.blaming():
+        _refuse_overridden(matrix, settings)
     return ModuleConfig(name, tuple(sources), matrix, settings, table)
+
+
+def _refuse_overridden(matrix: Mapping[str, Sequence[str]], settings: Mapping[str, Any]) -> None:
+    """A bundle's modules are found by their defines, so those must be the true ones."""
+    variants = settings.get("variants", ())
+    options = [*settings.get("options", ()), *(each for it in variants for each in it.options)]
+    others = [
+        *dict(sort_options(options).defines),
+        *(name for it in variants for name in it.defines),
+    ]
+    if name := next((it for it in others if it in matrix), None):
+        raise InputError(
+            f"{name} is among the defines, and is also set by a variant or an option",
+            fix="keep one; a value that depends on the variant goes into every variant",
+        )
 
 
 def _settings(table: Table, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ _NOTICE = "Written by cukiln build. Pass an image to cuModuleLoadData."
 
 def identifier_for(text: str, taken: set[str]) -> str:
     """One that is new to `taken` in any letter case, and is added to it."""
+    text = re.sub(r"(?<=[0-9])\.", "p", re.sub(r"-(?=[0-9.])", "m", text))
     word = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:120]
     word = word if word[:1].isalpha() else f"k{word}"
     numbered = itertools.chain([word], (f"{word}_{it}" for it in itertools.count(2)))
@@ -76,13 +77,13 @@ def _fatbin(module: Contents, library: str) -> bytes:
 
 
 def c_header(modules: Sequence[Contents], images: dict[str, bytes]) -> bytes:
-    """Words of 64 bits give the alignment that the driver needs, in any dialect of C."""
-    lines = [f"/* {_NOTICE} */", "#pragma once"]
+    """Words of 64 bits give the alignment that the driver needs, in C and C++ alike."""
+    lines = [f"// {_NOTICE}", "#pragma once"]
     for module in modules:
         image, stem = images[module.stem], module.stem
         padded = image + bytes(-len(image) % 8)
         words = [f"{it:#x}," for (it,) in struct.iter_unpack("<Q", padded)]
-        lines += ["", f"static const unsigned long long {stem}_image[] = {{"]
+        lines += ["", _comment(module), f"static const unsigned long long {stem}_image[] = {{"]
         lines += ("".join(words[at : at + 8]) for at in range(0, len(words), 8))
         lines += ["};", f"#define {stem.upper()}_IMAGE_SIZE {len(image)}"]
         lines += (f'#define {stem.upper()}_KERNEL_{name} "{it}"' for name, it in _symbols(module))
@@ -95,8 +96,13 @@ def rust_source(modules: Sequence[Contents], images: dict[str, bytes]) -> bytes:
         stem, text = module.stem.upper(), "\\x" + images[module.stem].hex(" ").replace(" ", "\\x")
         items = [f'static {stem}_IMAGE: &Image<[u8]> = &Image(*b"{text}");']
         items += (f'const {stem}_KERNEL_{name}: &str = "{it}";' for name, it in _symbols(module))
+        lines += ["", _comment(module)]
         lines += (f"#[allow(dead_code)]\npub {it}" for it in items)
     return "\n".join([*lines, ""]).encode()
+
+
+def _comment(module: Contents) -> str:
+    return f"// {json.dumps(str(module.label))}"  # quoted, so that it stays one line
 
 
 def _symbols(module: Contents) -> Iterator[tuple[str, str]]:
@@ -112,10 +118,19 @@ def _symbols(module: Contents) -> Iterator[tuple[str, str]]:
 
 
 def depfile(outputs: Iterable[str], inputs: Sequence[str]) -> bytes:
-    """With an empty rule for each input, so that deleting a header does not stop Make."""
+    """Make takes two spellings of a path for two files, so each output gets both. Each input gets
+    an empty rule, so that deleting a header does not stop Make."""
+    here = os.path.join(os.getcwd(), "")
 
-    def escaped(path: str) -> str:
-        return re.sub(r"([ #:])", r"\\\1", path).replace("$", "$$")
+    def word(path: str) -> str:
+        return re.sub(r"([ #:])", r"\\\1", path).replace("$", "$$").replace("=", "$(strip =)")
 
-    rule = " \\\n  ".join([f"{' '.join(map(escaped, outputs))}:", *map(escaped, inputs)])
-    return os.fsencode("\n".join([rule, *(f"{escaped(it)}:" for it in inputs), ""]))
+    def target(path: str) -> str:
+        return word(path).replace("%", "\\%")
+
+    spellings = (
+        it for path in outputs for it in (path.removeprefix(here), os.path.join(here, path))
+    )
+    inputs = [it.removeprefix(here) for it in inputs]
+    rule = " \\\n  ".join([f"{' '.join(map(target, spellings))}:", *map(word, inputs)])
+    return os.fsencode("\n".join([rule, *(f"{target(it)}:" for it in inputs), ""]))

@@ -13,6 +13,9 @@ from cukiln.compiler.build import Inputs
 from cukiln.compiler.files import NO_FILE
 from cukiln.text import clean
 
+_SEVERAL = "builds read different texts"  # which no file will ever match
+_HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".cu", ".inc", ".inl", ".tcc")
+
 
 def described(config: Config, fleet: Sequence[Machine], read: Iterable[Inputs]) -> dict[str, Any]:
     """The manifest's `inputs`. A place where a header was looked for in vain is null."""
@@ -23,13 +26,16 @@ def described(config: Config, fleet: Sequence[Machine], read: Iterable[Inputs]) 
 
 def states_of(read: Iterable[Inputs]) -> dict[str, str]:
     """By path: a file's SHA-256, NO_FILE for a folder, or nothing."""
-    states = {}
+    states: dict[str, str] = {}
     for it in read:
-        if it.path not in states:
-            states[it.path] = hashlib.sha256(it.text).hexdigest()
         aliases = {f"same as {place}": state for place, state in it.states.items()}
-        for (root, path), state in it.states.items():
-            states[os.path.join(it.roots[root], path)] = aliases.get(state, state)
+        seen = [(it.path, hashlib.sha256(it.text).hexdigest())]
+        seen += (
+            (os.path.join(it.roots[root], path), aliases.get(state, state))
+            for (root, path), state in it.states.items()
+        )
+        for path, state in seen:
+            states[path] = state if states.get(path, state) == state else _SEVERAL
     return states
 
 
@@ -45,6 +51,9 @@ def changes(config: Config, fleet: Sequence[Machine], inputs: Mapping[str, Any])
 
 def _states_now(path: str) -> set[str | None]:
     """A source counts by its clean text, and a compiled part by its bytes."""
+    if os.path.isdir(path):  # which shadows nothing, unless it holds a header
+        suffixes = (os.path.splitext(it)[1] for _, _, names in os.walk(path) for it in names)
+        return {NO_FILE} if any(it in _HEADER_SUFFIXES for it in suffixes) else {NO_FILE, None}
     if not os.path.isfile(path):
         return {NO_FILE if os.path.exists(path) else None}
     with naming_damage(path), open(path, "rb") as file:

@@ -13,6 +13,7 @@ from cukiln.binary.ptx import version_of
 from cukiln.binary.signature import signatures_to_json
 from cukiln.builder.many import produce_all
 from cukiln.builder.order import Order, Task, Terms
+from cukiln.builder.variants import fits
 from cukiln.bundle import plan
 from cukiln.bundle.config import ModuleConfig
 from cukiln.bundle.exports import identifier_for
@@ -21,7 +22,9 @@ from cukiln.compiler.build import Build
 from cukiln.compiler.request import varied
 from cukiln.errors import BundleError, Error
 from cukiln.targets.facts import Version
-from cukiln.targets.target import parse_target
+from cukiln.targets.target import Target, parse_target
+
+_FAR_FUTURE = Target(990)
 
 
 class Planned(NamedTuple):
@@ -75,9 +78,9 @@ def build_all(
 
 
 def contents_of(combination: Combination, *, adds_ptx: bool) -> Contents:
-    """The PTX that is added is that of the highest target whose PTX later GPUs can compile."""
+    """The PTX that is added is that of the highest target that suits later GPUs."""
     builds = [build for _, build in combination.builds]
-    portable = [it for it in builds if it.ptx and not parse_target(it.target).suffix]
+    portable = [it for it in builds if _suits_later_gpus(it, combination.order)]
     fallback = max(portable, key=lambda it: parse_target(it.target).number, default=None)
     pieces: dict[str, Piece] = {}
     for step, build in combination.builds:
@@ -95,6 +98,12 @@ def contents_of(combination: Combination, *, adds_ptx: bool) -> Contents:
             rival = pieces.setdefault(piece.target, piece)
             pieces[piece.target] = min(rival, piece, key=lambda it: Version.parse(it.toolkit))
     return Contents(combination.label, combination.stem, list(pieces.values()))
+
+
+def _suits_later_gpus(build: Build, order: Order) -> bool:
+    own = (it for it in order.variants if it.name == build.variant)
+    is_meant = all(fits(it, _FAR_FUTURE, Version.parse(build.toolkit)) for it in own)
+    return is_meant and bool(build.ptx) and not parse_target(build.target).suffix
 
 
 def _combinations(module: Planned, stems: set[str]) -> Iterator[Combination]:

@@ -1,5 +1,6 @@
 """Which targets a module is built for: those listed, or the fewest that cover a fleet."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -41,15 +42,20 @@ def for_fleet(
 
     A Tegra stands alone, and so do GPUs that the conditions give another variant.
     """
-    groups: dict[object, list[Machine]] = {}
-    for machine in sorted(fleet, key=lambda it: it.gpu):
-        family = machine.gpu if machine.gpu in TEGRA else machine.gpu // 10
-        variant = ""
-        if order.variants:
-            choice = choice_for(order, for_machines([machine], driver, pin).goal)
-            variant = fitting(order.variants, choice)[0].name
-        groups.setdefault((family, variant), []).append(machine)
-    return (for_machines(it, driver, pin) for it in groups.values())
+
+    def kind(machine: Machine) -> tuple[int, str]:
+        if not order.variants:
+            return _family(machine), ""
+        choice = choice_for(order, for_machines([machine], driver, pin).goal)
+        return _family(machine), fitting(order.variants, choice)[0].name
+
+    # Only neighbours share a cubin, since a GPU is given the nearest one below it.
+    ordered = sorted(fleet, key=lambda it: (it.gpu in TEGRA, it.gpu, it.driver))
+    return (for_machines(list(it), driver, pin) for _, it in itertools.groupby(ordered, kind))
+
+
+def _family(machine: Machine) -> int:
+    return machine.gpu if machine.gpu in TEGRA else machine.gpu // 10
 
 
 def for_machines(machines: Sequence[Machine], driver: Version | None, pin: str) -> Step:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from cukiln.errors import InputError, nearest
@@ -70,10 +70,11 @@ class Kind(NamedTuple):
     words: str
     types: tuple[type, ...]
     many: bool = False
+    allows: Callable[[Any], bool] = lambda _: True
 
     def checked(self, key: str, value: Any) -> Any:
         items = value if self.many and isinstance(value, list) else [value]
-        if not all(type(it) in self.types for it in items):
+        if not all(type(it) in self.types and self.allows(it) for it in items):
             raise InputError(f"{key} must be {self.words}", fix=f"give {self.words}")
         return items if self.many else value
 
@@ -83,10 +84,14 @@ TABLES = Kind("a list of tables", (dict,), many=True)
 TEXT = Kind("text in quotes", (str,))
 TEXTS = Kind("a list of texts in quotes", (str,), many=True)
 SWITCH = Kind("true or false", (bool,))
-COUNT = Kind("a whole number", (int,))
-NUMBER = Kind("a number", (int, float))
+COUNT = Kind("a whole number from 0", (int,), allows=lambda it: it >= 0)
+SECONDS = Kind("a number above 0", (int, float), allows=lambda it: it > 0)
 NAME = Kind("text or a number", (str, int, float))
 NAMES = Kind("a list of texts or numbers", NAME.types, many=True)
+
+
+def one_of(*words: str) -> Kind:
+    return Kind(" or ".join(f'"{it}"' for it in words), (str,), allows=words.__contains__)
 
 
 def parse_table(data: bytes, file: str) -> Table:

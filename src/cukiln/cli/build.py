@@ -1,6 +1,7 @@
 """`cukiln build`."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +14,7 @@ from cukiln.cli.check import print_matrix
 from cukiln.cli.options import PATH, reporting
 from cukiln.errors import Error, InputError
 from cukiln.files import write_file
+from cukiln.log import warn
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from cukiln.api.building import Bundle
 
 _CONNECT_SECONDS = 10
+_FILE_FORMS = "header", "rust", "depfile"
+_ADDRESS = re.compile(r"((tcp|tls|wss?|ucx)://)?[^/\s]+:[0-9]{1,5}/?")
 _LISTED_ONE_BY_ONE = 40
 
 
@@ -71,6 +75,9 @@ def build_command(
         else:
             output.print_text(f"{path} is up to date")
         return
+    _refuse_namesakes(
+        [Path(project.config.output), *(wanted[it] for it in _FILE_FORMS if it in wanted)]
+    )
     with _executor(scheduler) as executor:
         bundle = building.assemble(project, executor, jobs, refresh)
     files = _files(bundle, out or bundle.path, wanted)
@@ -85,11 +92,18 @@ def build_command(
         _print_report(bundle, out or bundle.path)
 
 
+def _refuse_namesakes(paths: list[Path]) -> None:
+    if len({it.resolve() for it in paths}) < len(paths):
+        raise click.UsageError("Two outputs have the same path")
+
+
 @contextlib.contextmanager
 def _executor(scheduler: str | None) -> Iterator["Executor | None"]:
     if scheduler is None:
         yield None
         return
+    if not _ADDRESS.fullmatch(scheduler):
+        raise click.UsageError("--scheduler takes an address, as tcp://host:8786")
     try:
         from distributed import Client
     except ImportError:
@@ -105,6 +119,8 @@ def _executor(scheduler: str | None) -> Iterator["Executor | None"]:
             fix="give the address that dask scheduler printed, as tcp://host:8786",
         ) from None
     with client:
+        if not client.nthreads():
+            warn("The Dask cluster has no workers yet, so any compile waits for one.")
         yield client.get_executor(pure=False)
 
 

@@ -39,7 +39,9 @@ def why_command(source: Path, target: str | None, as_json: bool, **flags: Any) -
         task = task_of(
             order_of(source, settings), target or (last and last.target), driver, settings
         )
-    answer = why(task)
+    answer = why(
+        task._replace(order=task.order.with_each(linkage=last.aim["linkage"])) if last else task
+    )
     if not as_json:
         _print_report(source, answer)
         return

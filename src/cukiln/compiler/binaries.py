@@ -9,6 +9,7 @@ from cukiln.binary.reader import read_image
 from cukiln.binary.region import check_limit, naming_damage
 from cukiln.compiler.request import absolute
 from cukiln.errors import InputError
+from cukiln.targets.target import Target
 
 _LTO_MAGIC = b"\xed\x43\x4e\x7f"
 _MAGICS = _LTO_MAGIC, b"\x7fELF", b"\x50\xed\x55\xba", b"!<arch>\n"
@@ -17,12 +18,14 @@ _HEAD_BYTES = 1 << 16
 
 
 class Binary(NamedTuple):
-    """`kind` is `lto-ir` or one of `_KINDS`. `path` is empty for bytes."""
+    """`kind` is `lto-ir` or one of `_KINDS`. `path` is empty for bytes, and `targets` where
+    they are not known."""
 
     name: str
     kind: str
     data: bytes
     path: str = ""
+    targets: tuple[Target, ...] = ()
 
 
 def binary_of(part: object, position: int) -> Binary | None:
@@ -55,4 +58,4 @@ def binary_of(part: object, position: int) -> Binary | None:
             evidence=f"It is a {image.format} with no PTX, LTO IR or relocatable cubin.",
             fix=["build it with nvcc -rdc=true", "load it alone, with cukiln.load"],
         )
-    return Binary(name, kind, data, path)
+    return Binary(name, kind, data, path, tuple(dict.fromkeys(it.arch for it in image.entries)))

@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cukiln.binary import cxx
 from cukiln.binary.cubin import Cubin
-from cukiln.binary.parameters import by_name, with_types
+from cukiln.binary.parameters import with_types
 from cukiln.binary.region import Region
-from cukiln.binary.signature import KernelInfo, Kernels, Variables
+from cukiln.binary.signature import KernelInfo, Kernels, VariableInfo, Variables
 from cukiln.compiler import failures, placing, pool, usage
 from cukiln.compiler.binaries import Binary
 from cukiln.compiler.build import Build, Output
@@ -21,17 +22,14 @@ from cukiln.compiler.request import Request
 from cukiln.compiler.traps import with_cure
 from cukiln.errors import Diagnostic
 from cukiln.targets.target import Target
+from cukiln.toolchain.toolkit import Toolkit
 from cukiln.toolchain.tools import Assembler
 
-# NVRTC's options that bear on the machine code, which with LTO is made by the linker.
-_FOR_LTO = {
-    "maxrregcount": "-maxrregcount",
-    "ftz": "-ftz",
-    "prec-div": "-prec-div",
-    "prec-sqrt": "-prec-sqrt",
-    "fmad": "-fma",
-}
-_FAST_MATH = "--ftz=true", "--prec-div=false", "--prec-sqrt=false", "--fmad=true"
+_Info = TypeVar("_Info", KernelInfo, VariableInfo)
+
+# The compiler's options for arithmetic, which with LTO is made by the linker.
+_FOR_LTO = {"ftz": "-ftz", "prec-div": "-prec-div", "prec-sqrt": "-prec-sqrt", "fmad": "-fma"}
+_FAST_MATH = {"-ftz": 1, "-prec-div": 0, "-prec-sqrt": 0, "-fma": 1}
 
 
 class Link(NamedTuple):
@@ -50,27 +48,35 @@ class Link(NamedTuple):
     accounts: str | None
 
 
-def options_for(sources: Sequence[Request], pieces: Sequence[Binary]) -> tuple[str, ...]:
-    """The sources all have the same."""
+def options_for(
+    sources: Sequence[Request], pieces: Sequence[Binary], toolkit: Toolkit
+) -> tuple[str, ...]:
+    """The sources all have the same. They hold for whatever the linker has still to compile."""
+    variables = dict(toolkit.environment)
+    before, after = (variables.get(f"NVCC_{it}_FLAGS", "") for it in ("PREPEND", "APPEND"))
+    given = [*before.split(), *(sources[0].options if sources else ()), *after.split()]
     switches = {
         "-lto": any(it.kind == "lto-ir" for it in pieces),
         "-g": any(it.debug for it in sources),
         "-lineinfo": any(it.lineinfo and not it.debug for it in sources),
     }
-    passed = _passed_on(sources[0].options) if sources and switches["-lto"] else ()
+    passed = _passed_on(given, is_lto=switches["-lto"])
     return "-no-cache", "-Xptxas=-v", *(it for it, is_on in switches.items() if is_on), *passed
 
 
-def _passed_on(options: Sequence[str]) -> Iterator[str]:
+def _passed_on(options: Sequence[str], *, is_lto: bool) -> Iterator[str]:
     is_fast = any(re.fullmatch("--?use_fast_math", it) for it in options)
-    settings = {}
-    for option in (*(_FAST_MATH if is_fast else ()), *options):
+    arithmetic = dict(_FAST_MATH) if is_fast else {}
+    for option, following in zip(options, [*options[1:], ""], strict=False):
         name, _, value = option.lstrip("-").partition("=")
-        if name == "ptxas-options":
+        value = value or following
+        if name in ("ptxas-options", "Xptxas"):
             yield from (f"-Xptxas={it}" for it in value.replace(",", " ").split())
+        elif name == "maxrregcount":
+            yield f"-maxrregcount={value}"
         elif name in _FOR_LTO:
-            settings[_FOR_LTO[name]] = {"true": "1", "false": "0"}.get(value, value)
-    yield from map("=".join, settings.items())
+            arithmetic[_FOR_LTO[name]] = int(value in ("true", "1"))
+    yield from (f"{name}={it}" for name, it in arithmetic.items() if is_lto)
 
 
 def link(job: Link, deadline: Deadline) -> Output:
@@ -87,6 +93,9 @@ def link(job: Link, deadline: Deadline) -> Output:
         )
     cubin = Cubin(Region.of(code))
     kernels = _kernels(cubin, job)
+    messages += (
+        _unreachable(it.name) for it in cubin.kernels if it.symbol in cubin.repeated_symbols
+    )
     if job.accounts is not None:
         kernels = usage.with_spills(kernels, f"{job.accounts}\n{log}", is_linked=True)
     return Output(
@@ -105,36 +114,68 @@ def link(job: Link, deadline: Deadline) -> Output:
 
 def _kernels(cubin: Cubin, job: Link) -> Kernels:
     """The resources are the linked code's, and the names and types are the parts'."""
-    linked = {it.symbol: it for it in cubin.kernels}
-    named = {
-        name: replace(linked[it.symbol], name=it.name, parameters=it.parameters)
+    linked = {it.symbol: it for it in cubin.kernels if it.symbol not in cubin.repeated_symbols}
+    named = [
+        (name, replace(linked[it.symbol], name=it.name, parameters=it.parameters))
         for part in job.parts
         for name, it in part.kernels.items()
         if it.symbol in linked
-    }
+    ]
     described = {it.symbol: it for it in job.described}
-    rest = linked.keys() - {it.symbol for it in named.values()}
-    return by_name([with_types(linked[it], described.get(it)) for it in sorted(rest)]) | named
+    rest = linked.keys() - {it.symbol for _, it in named}
+    named += ((linked[it].name, with_types(linked[it], described.get(it))) for it in sorted(rest))
+    namesakes = Counter(name for name, _ in {(it.name, it.symbol) for _, it in named})
+    return _told_apart(
+        (
+            f"{it.name}({', '.join(p.type for p in it.parameters)})"
+            if namesakes[it.name] > 1
+            else name,
+            it,
+        )
+        for name, it in named
+    )
 
 
 def _variables(cubin: Cubin, job: Link) -> Variables:
-    linked = {it.symbol: it for it in cubin.variables}
-    named = {name: it for part in job.parts for name, it in part.variables.items()}
-    has_binaries = len(job.pieces) > len(job.parts)
-    others = cubin.named_variables if has_binaries else {}
-    return others | {name: it for name, it in named.items() if it.symbol in linked}
+    linked = {it.symbol for it in cubin.variables} - cubin.repeated_symbols
+    named = [
+        (name, it)
+        for part in job.parts
+        for name, it in part.variables.items()
+        if it.symbol in linked
+    ]
+    if len(job.pieces) > len(job.parts):
+        known = {it.symbol for _, it in named}
+        named += (
+            (name, it) for name, it in cubin.named_variables.items() if it.symbol in linked - known
+        )
+    return _told_apart(named)
+
+
+def _unreachable(kernel: str) -> Diagnostic:
+    text = f"several parts have a static kernel {kernel}, so none of them can be launched"
+    return Diagnostic(None, None, "warning", text, cause="duplicate-symbol", fix="rename one")
+
+
+def _told_apart(named: Iterable[tuple[str, _Info]]) -> dict[str, _Info]:
+    """nvcc gives `static` namesakes different symbols, and they go by those."""
+    distinct = {(name, it.symbol): it for name, it in named}
+    counts = Counter(name for name, _ in distinct)
+    return {symbol if counts[name] > 1 else name: it for (name, symbol), it in distinct.items()}
 
 
 def _placed(message: Diagnostic, parts: Sequence[Build]) -> Diagnostic:
     """The linker names a symbol and a part, and the part's text may show where that is."""
     symbol = re.search(r"'([\w$]+)'", message.message)
     name = cxx.bare_name(cxx.split_function(symbol[1])[0]) if symbol else ""
+    where = re.search(r" in '(.*?)'", message.message)
     inputs = [it for part in parts for it in part._inputs]
     blamed = [
-        it for it in inputs if os.path.basename(it.path) in message.message + str(message.file)
+        it
+        for it in inputs
+        if os.path.basename(it.path) in (where[1] if where else None, message.file)
     ]
-    text = re.sub(r", first defined in .*", "", placing.demangled(message).message)  # often wrong
-    message = replace(message, message=text, file=None, line=None)
+    message = replace(placing.demangled(message), file=None, line=None)
     for source in (blamed or inputs) if name else ():
         outline = Outline(source.text)
         if line := outline.first_mention(name):

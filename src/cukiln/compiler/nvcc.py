@@ -10,18 +10,21 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from cukiln.compiler import programs
+from cukiln.compiler import files, programs
 from cukiln.compiler.attempt import NAME_LIST, OURS, Attempt, Reply, early_defines, text_of
 from cukiln.compiler.deadline import Deadline
 from cukiln.compiler.job import Job
-from cukiln.compiler.mirror import line_directive, mirror, scratch_folder
+from cukiln.compiler.mirror import line_directive, scratch_folder
 from cukiln.compiler.nvcc_setup import environment_of
 
 # nvcc has no call that mangles a name, so each is read back from a pointer to it in the PTX.
 _ANSWER = "template <class> __device__ char __cukiln_answer;"
 _POINTER = re.compile(rb"__cukiln_symbol_([0-9]+) = (?:generic\()?([\w$]+)")
 _OUR_VARIABLES = re.compile(rb"^(?:\.\w+ )*\.global .*__cukiln_(?:symbol|answer).*;$", re.MULTILINE)
+_INCLUDE = re.compile(rb'#[ \t]*include\w*[ \t]*[<"]([^>"\n\0]+)')
+_PROBE = re.compile(rb'(?:has_include|HAS_INCLUDE)\w*\s*\(\s*[<"]([^>"\n\0]+)')
 _PLAIN = re.compile(r"[\w.=+-]*", re.ASCII)
 _CHILD_DIED = re.compile(r"'[^']*' died .*|^Killed$|^Segmentation fault.*", re.MULTILINE)
 
@@ -47,17 +50,40 @@ def run(job: Job, attempt: Attempt, root: str, deadline: Deadline) -> Reply:
         return Reply(log + more, "" if cubin else "nvcc failed", ptx, cubin, symbols)
 
 
-def outside_files(job: Job, deadline: Deadline) -> tuple[str, ...] | None:
-    """What nvcc reads besides the job's own files. None if the source does not preprocess."""
-    attempt = Attempt(job.target, unsure=job.unsure, stage="syntax")
-    with mirror(job) as root, _session(job, attempt, root, deadline) as nvcc:
+class Outside(NamedTuple):
+    """`paths` are the files that nvcc reads besides the user's, and the places that are probed.
+
+    `spellings` are all that those files include or probe, which the user's folders may hold.
+    """
+
+    paths: tuple[str, ...]
+    spellings: frozenset[str]
+
+
+def outside_files(job: Job, deadline: Deadline) -> Outside | None:
+    """None if the source does not preprocess. It is shown the user's own folders, not a mirror."""
+    with _session(job, Attempt(job.target, stage="syntax"), "", deadline) as nvcc:
         text, _ = nvcc.step(["-E"], nvcc.source, "compute")
-        # Flag 1 marks a file that is being entered, and no #line directive has it.
-        entered = re.findall(rb'^# [0-9]+ "(.*)" 1\b', text, re.MULTILINE)
-        names = {os.fsdecode(re.sub(rb"\\(.)", rb"\1", it)) for it in entered}
-        ours = str(nvcc.source.parent), root, "<"
-        outside = (os.path.join(nvcc.folder, it) for it in names if not it.startswith(ours))
-        return tuple(sorted(outside)) if text else None
+    # Flag 1 marks a file that is being entered, and no #line directive has it.
+    entered = re.findall(rb'^# [0-9]+ "(.*)" 1\b', text, re.MULTILINE)
+    names = {os.fsdecode(re.sub(rb"\\(.)", rb"\1", it)) for it in entered}
+    ours = str(nvcc.source.parent), "<"
+    paths = {os.path.join(nvcc.folder, it) for it in names if not it.startswith(ours)}
+    spellings: set[str] = set()
+    probes = {("", it) for file in job.files for it in _names(_PROBE, file.text)}
+    for path in paths:
+        header = files.read(path)[1] or b""
+        spellings |= _names(_INCLUDE, header)
+        probes |= {(os.path.dirname(path), it) for it in _names(_PROBE, header)}
+    for beside, name in probes:
+        folders = filter(None, (beside, *job.toolkit.include_dirs, "/usr/include"))
+        paths.update(os.path.join(it, name) for it in folders)
+        spellings.add(name)
+    return Outside(tuple(sorted(paths)), frozenset(spellings)) if text else None
+
+
+def _names(pattern: re.Pattern[bytes], text: bytes) -> set[str]:
+    return set(map(os.fsdecode, pattern.findall(text)))
 
 
 class _Session:
@@ -72,7 +98,9 @@ class _Session:
         for link, folder in self.links.items():
             os.symlink(folder, link)
         # The names of a part's static functions come from its file's, and must differ to link.
-        unique = hashlib.sha256(job.source.text + ascii(job.request.key_parts()).encode())
+        unique = hashlib.sha256(
+            job.source.text + ascii((job.request.name, job.request.defines)).encode()
+        )
         self.source = Path(scratch, f"cukiln_{unique.hexdigest()[:12]}.cu")
         self.source.write_bytes(self._text())
 

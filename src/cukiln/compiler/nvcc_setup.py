@@ -74,15 +74,23 @@ def examined(toolkit: Toolkit, options: Sequence[str]) -> Toolkit:
     )
 
 
+def hidden_options(options: Sequence[str], toolkit: Toolkit) -> str:
+    """Why the result may not be cached, if a file of options is named."""
+    words = " ".join([*options, *(it for name, it in toolkit.environment if "FLAGS" in name)])
+    named = re.search(r"(?<![^\s,=])(@|--?optf|--?options-file)\S*", words)
+    return f"{named[0]} reads options from a file" if named else ""
+
+
 def with_rivals(headers: Sequence[str], toolkit: Toolkit) -> tuple[str, ...]:
-    """Those that are still there, and each file in a folder searched first that could hide one."""
-    found = list(filter(os.path.isfile, headers))
+    """Those that are there now, and each file in a folder searched first that could hide one."""
+    present = list(filter(os.path.isfile, headers))
+    rivals: list[str] = []
     for folder in toolkit.include_dirs:
         names = set(listing(folder))
-        for parts in (it.split("/") for it in headers) if names else ():
+        for parts in (it.split("/") for it in present) if names else ():
             spellings = ("/".join(parts[at:]) for at, it in enumerate(parts) if it in names)
-            found += filter(os.path.isfile, (f"{folder}/{it}" for it in spellings))
-    return tuple(dict.fromkeys(found))
+            rivals += filter(os.path.isfile, (f"{folder}/{it}" for it in spellings))
+    return tuple(dict.fromkeys([*present, *rivals]))
 
 
 def _added_folders(command: Sequence[str], variables: Mapping[str, str]) -> tuple[str, ...]:

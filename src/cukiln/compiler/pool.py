@@ -46,6 +46,9 @@ def call(tool: Tool, deadline: Deadline, method: str, *arguments: object) -> Any
     except BaseException:
         worker.stop()
         raise
+    if method == "link" and not reply[0]:  # after a failure, nvJitLink can crash in its next link
+        worker.stop()
+        return reply
     with _lock:
         _idle.append(worker)
         surplus = _idle.pop(0) if len(_idle) > _MAX_IDLE else None

@@ -8,7 +8,7 @@ never stale code.
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from cukiln.compiler import files
 from cukiln.compiler.files import Place, Survey
@@ -36,8 +36,10 @@ class Scan:
         sm: int,
         toolkit_dirs: Sequence[str],
         pause: Callable[[], None] = lambda: None,
+        also: Iterable[str] = (),
     ) -> None:
-        """`pause` is called between files, and may raise to stop the scan."""
+        """`pause` is called between files, and may raise to stop the scan. `also` are the names
+        that system headers ask for."""
         self._pause = pause
         self.replaced: set[str] = set()  # macros that a file undefines and then defines
         self.survey = Survey(request.roots)
@@ -57,6 +59,7 @@ class Scan:
             self._macros.define(f"{name} {value}")
             self._note_clock(value)
         self._wanted += [((0, ""), f'"{name}"', False) for name in request.pre_includes]
+        self._wanted += [(None, f"<{name}>", False) for name in sorted(also)]
         self._read((0, ""), request.source)
         scanned = 0
         while scanned < len(self.code):  # a new header can give a macro another meaning

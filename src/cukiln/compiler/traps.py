@@ -13,8 +13,15 @@ NEEDS_SUFFIX = re.compile(
     r".* not supported on \.target 'sm_[0-9]+'"
     r"|Unresolved extern function '__cuda_ptx_\w+_not_supported_before_SM_\w*[0-9][af]_"
 )
-# Instructions that later generations dropped again, and the targets that have them.
-_ONLY_ON = {"wgmma": ("sm_90a",), "tcgen05": ("sm_100a", "sm_103a", "sm_110a")}
+# Instructions that only some generations have, and the targets that have them.
+_ONLY_ON = {
+    r"wgmma": ("sm_90a",),
+    r"tcgen05": ("sm_100a", "sm_103a", "sm_110a"),
+    r"redux": ("sm_100a", "sm_103a"),
+    r"e[23]m[123]|ue8m0": ("sm_100a", "sm_103a", "sm_110a", "sm_120a", "sm_121a"),
+}
+# The most shared memory that a block can opt in to, in KiB, from each target on.
+_MOST_SHARED = {0: 48, 70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 90: 227, 120: 99}
 _VARIANT = "give other GPUs another path: #if on __CUDA_ARCH__, or a Variant with a condition"
 
 _Cure = tuple[str, list[str]]
@@ -31,7 +38,7 @@ def _always(cause: str, *fix: str) -> Callable[[re.Match[str], Target], _Cure]:
 
 
 def _specific_instruction(match: re.Match[str], target: Target) -> _Cure:
-    homes = next((it for name, it in _ONLY_ON.items() if name in match.string), ())
+    homes = next((it for name, it in _ONLY_ON.items() if re.search(name, match.string)), ())
     own = f"sm_{target.number}a"
     if target.number >= 90 and not target.suffix and (own in homes or not homes):
         return "needs-suffixed-target", [f"compile for {own}", "leave the target to cukiln.jit"]
@@ -39,10 +46,12 @@ def _specific_instruction(match: re.Match[str], target: Target) -> _Cure:
     return "needs-other-target", [f"compile for {wanted}", _VARIANT]
 
 
-def _too_much_shared(match: re.Match[str], _: Target) -> _Cure:
+def _too_much_shared(match: re.Match[str], target: Target) -> _Cure:
     used, limit = int(match[1], 16), int(match[2], 16)
+    most = 1024 * _MOST_SHARED[max(it for it in _MOST_SHARED if it <= target.number)]
+    size = used if used <= most else f"{most} or less, the most that {target} gives a block"
     return "shared-memory-limit", [
-        f"declare it extern __shared__, and launch with shared_bytes={used}",
+        f"declare it extern __shared__, and launch with shared_bytes={size}",
         f"cut the static shared memory from {used:,} bytes to {limit:,}",
     ]
 

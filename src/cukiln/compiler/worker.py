@@ -96,11 +96,12 @@ class NvJitLink:
                 return self.link(parts, [it for it in options if it != "-no-cache"])
             return b"", f"Unknown option among {options} (status {status})"
         try:
+            names = [os.fsencode(name) for *_, name in parts]  # it keeps pointers to them
             with _capturing_stderr() as stderr:
-                for kind, data, name in parts:
+                for (kind, data, _), name in zip(parts, names, strict=True):
                     size = c_size_t(len(data) + (kind == "ptx"))
                     status = status or library.nvJitLinkAddData(
-                        link, self._KINDS.index(kind), data, size, os.fsencode(name)
+                        link, self._KINDS.index(kind), data, size, name
                     )
                 status = status or library.nvJitLinkComplete(link)
                 stderr.seek(0)

@@ -10,6 +10,7 @@ _LEAST_GAIN = 0.2  # of the code
 _LEAST_INSTRUCTIONS = 500
 _MOST_ITEMS = 4
 _MANY = 8
+_MOST = 0.8  # of the code
 _LARGE_BODY = 32  # instructions, which gain little from being unrolled at all
 
 
@@ -88,6 +89,9 @@ def _for_loop(it: Loop, is_stand_in: bool) -> Iterator[_Rated]:
     elif is_stand_in and it.pragma not in ("", "#pragma unroll 1"):
         gain = max(it.share / 2, _LEAST_GAIN)  # how far the full build unrolls it is not known
         fact = f"is under {it.pragma}, which the full build obeys"
+    elif it.pragma == "#pragma unroll" and it.unrolled <= 1 and it.share >= _MOST:
+        gain = it.share / 2
+        fact = f"is under {it.pragma}, and makes {it.share:.0%} of the code"
     else:
         return
     fix = f"limit it with #pragma unroll {limit}, unless it indexes an array kept in registers"

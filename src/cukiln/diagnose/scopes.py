@@ -12,6 +12,7 @@ from cukiln.diagnose.sources import Function, Sources
 
 _INSTRUCTION = re.compile(r"[\s{]*(?:@\S+\s+)?([a-z][\w.:]*)[\s;]")
 _ENOUGH_AGREEMENT = 0.8
+_ENOUGH_ALIKE = 4
 _SLACK = 0.1
 
 
@@ -99,7 +100,9 @@ def _repeats(tallies: list[int]) -> int:
         )
 
     enough = _ENOUGH_AGREEMENT * sum(tallies)
-    for divisor in sorted(set(tallies), reverse=True):
+    for divisor in sorted(set(tallies) - {1}, reverse=True):
         if agreeing(divisor) >= enough:
             return statistics.mode(it for it in tallies if abs(it / divisor - 1) <= _SLACK)
-    return 1
+    # A long library routine is simplified differently in each copy, which hides the divisor.
+    commonest, times = next(iter(Counter(tallies).most_common(1)), (1, 0))
+    return commonest if times >= _ENOUGH_ALIKE else 1

@@ -65,10 +65,12 @@ class Module:
         with self.device._context as driver:
             relax_capture(driver)
         loaded = _load(code.image, self.device)
-        by_symbol = {it.symbol: it for it in code.kernels.values()}
+        # By name, since nvcc makes up a new symbol for a kernel in an unnamed namespace.
+        successors = {it.symbol: code.kernels[name] for name, it in self.kernels.items()}
         with self._lock:
             for symbol, kernel in self._by_symbol.items():
-                kernel._use(by_symbol[symbol], loaded)
+                kernel._use(successors[symbol], loaded)
+            self._by_symbol = {it.info.symbol: it for it in self._by_symbol.values()}
             self._earlier = self._code  # which a captured graph may still launch
             self._adopt(code, loaded)
 
