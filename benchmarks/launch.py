@@ -69,10 +69,14 @@ def main():
     core_head = gpu.default_stream, core.LaunchConfig(grid=1, block=N), core_kernel
     one, count, stream = np.float32(1), np.int32(N), cukiln.Stream()
     raw_kernel = cupy.RawKernel(SAXPY.read_text(), "saxpy")
+    tiered = cukiln.jit(f"{SAXPY.read_text()}// a cold key", optimize="tiered")
+    switched = tiered["saxpy"].configure(1, N)
+    tiered.wait()
 
     contenders = {
         C: c_loop(SCRATCH, kernel, x, y),
         CONFIGURED: batch(kernel.configure(1, N), 1.0, x, y, N),
+        "the same, after a tiered switch": batch(switched, 1.0, x, y, N),
         SUBSCRIPT: subscripted(kernel, x, y),
         WITH_CUPY: subscripted(kernel, cupy_x, cupy_y),
         PEERS[1]: batch(core.launch, *core_head, one, x.data_ptr(), y.data_ptr(), count),

@@ -1,6 +1,6 @@
 """A bundle of 100 small kernels: cold beside nvcc on as many cores, and again unchanged.
 
-It needs nvcc on PATH, and no GPU.
+It needs nvcc on PATH, and no GPU. Run it on an installed cukiln, whose bytecode is compiled.
 """
 
 import itertools

@@ -180,7 +180,9 @@ def test_cubin_from_the_cu12_extra_runs():
 
         sections = {it.name: it.read_bytes() for it in Path(entry).iterdir()}
         build = build_from(sections, (), "", cached=True)
-        module = Module(Code(build.cubin, build.kernels, {}, "", "", ()), cukiln.device(), build)
+        module = Module(
+            Code(build.cubin, build.kernels, {}, "", "", (), build=build), cukiln.device()
+        )
     else:
         from support.toolkits import wheel
 

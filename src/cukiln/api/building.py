@@ -5,20 +5,17 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from cukiln.api.checking import read_fleet
 from cukiln.api.orders import order_of, terms_of
 from cukiln.api.settings import pin_of
 from cukiln.binary import kiln
 from cukiln.binary.image import Label
-from cukiln.binary.reader import read_image
 from cukiln.binary.region import File, Region, naming_damage
 from cukiln.builder import choosing
 from cukiln.builder.order import Order
-from cukiln.bundle import coverage, freshness, matrix, plan
+from cukiln.bundle import freshness, matrix, plan
 from cukiln.bundle.config import Config, ModuleConfig, read_config
-from cukiln.compat.report import Result
 from cukiln.compat.rules import Machine
 from cukiln.compiler.build import Build
 from cukiln.compiler.files import NO_FILE
@@ -32,6 +29,10 @@ from cukiln.toolchain.choose import pinned_version
 from cukiln.toolchain.find import find_toolkits
 from cukiln.toolchain.tools import find_programs
 
+# A build with no fleet imports nothing of the readers and the load rules.
+if TYPE_CHECKING:
+    from cukiln.compat.report import Result
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -40,7 +41,7 @@ class Bundle:
 
     path: Path
     builds: tuple[tuple[Label, Build], ...] = field(repr=False)
-    results: tuple[Result, ...] = field(repr=False)
+    results: "tuple[Result, ...]" = field(repr=False)
     inputs: tuple[Path, ...] = field(repr=False)
     _modules: Sequence[kiln.Contents] = field(repr=False)
     _data: bytes = field(repr=False)
@@ -93,7 +94,11 @@ def project_of(
             cause="invalid-config",
             fix=['add targets = ["sm_80", "sm_90"]', 'add fleet = "fleet.csv"'],
         )
-    return Project(config, read_fleet(config.fleet) if config.fleet else ())
+    if not config.fleet:
+        return Project(config, ())
+    from cukiln.api.checking import read_fleet
+
+    return Project(config, read_fleet(config.fleet))
 
 
 def assemble(
@@ -101,7 +106,10 @@ def assemble(
 ) -> Bundle:
     """All but the writing."""
     config, fleet = project
-    coverage.require_working(fleet)
+    if fleet:
+        from cukiln.bundle import coverage
+
+        coverage.require_working(fleet)
     choosing.forget_choices()
     modules = [_planned(it, project, refresh) for it in config.modules]
     limit = None if jobs is None else whole_number("jobs", jobs, 1, 1024)
@@ -126,12 +134,14 @@ def assemble(
         os.path.isfile, dict.fromkeys(path for it in read for path in (*it.outside, *it.tools))
     )
     inputs = tuple(map(Path, dict.fromkeys(files)))
-    results = coverage.require_covered(data, fleet)
+    results = coverage.require_covered(data, fleet) if fleet else ()
     return Bundle(Path(config.output), builds, results, inputs, contents, data)
 
 
 def require_fresh(project: Project) -> None:
     """Raises unless the bundle is whole, and was made from the files and settings of today."""
+    from cukiln.binary.reader import read_image
+
     path = project.config.output
     try:
         image = read_image(path)
@@ -205,4 +215,6 @@ def _require_compilers(order: Order, steps: Sequence[plan.Step]) -> None:
         except ToolkitError as error:
             if error.cause == "toolkit-missing" or not step.machines:
                 raise
-            raise coverage.beyond_reach(step.machines, error) from None
+            from cukiln.bundle.coverage import beyond_reach
+
+            raise beyond_reach(step.machines, error) from None

@@ -54,11 +54,16 @@ def pack(modules: Sequence[Contents], inputs: Mapping[str, object]) -> bytes:
     """The same modules give the same bytes. Nothing is compressed, as a wheel does that itself."""
     import zipfile
 
-    members: dict[str, bytes] = {}
+    members: dict[bytes, dict[str, Any]] = {}  # by content, which entries may share
 
     def member(path: str, data: bytes) -> dict[str, object]:
-        members[path] = data
-        return {"path": path, "size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+        if data not in members:
+            members[data] = {
+                "path": path,
+                "size": len(data),
+                "sha256": hashlib.sha256(data).hexdigest(),
+            }
+        return members[data]
 
     def entry(stem: str, it: Piece) -> dict[str, object]:
         return {
@@ -81,7 +86,8 @@ def pack(modules: Sequence[Contents], inputs: Mapping[str, object]) -> bytes:
     ]
     manifest = {"format": _FORMAT, "version": VERSION, "modules": described, "inputs": inputs}
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for path, data in {MANIFEST: json.dumps(manifest).encode(), **members}.items():
+        paths = ((it["path"], data) for data, it in members.items())
+        for path, data in [(MANIFEST, json.dumps(manifest).encode()), *paths]:
             info = zipfile.ZipInfo(path)
             info.external_attr = 0o644 << 16
             archive.writestr(info, data)

@@ -21,6 +21,7 @@ from cukiln.toolchain.toolkit import NVCC_VARIABLES, QUICK_SINCE, Toolkit, insta
 
 _DRIVER_IS_TOO_OLD = "driver-older-than-runtime", "ptx-newer-than-driver"
 _choices: dict[tuple[object, ...], Choice] = {}
+_found: dict[tuple[bool, str], list[Toolkit]] = {}
 
 
 def last_choice(order: Order, goal: Goal) -> Choice | None:
@@ -30,12 +31,15 @@ def last_choice(order: Order, goal: Goal) -> Choice | None:
 
 def forget_choices() -> None:
     _choices.clear()
+    _found.clear()
 
 
-def choose_anew(order: Order, goal: Goal) -> Choice:
+def choose_anew(order: Order, goal: Goal, *, in_batch: bool = False) -> Choice:
+    """A batch looks for the toolkits once, after `forget_choices`."""
     uses_nvcc = _uses_nvcc(order)
-    toolkits = _nvccs(goal.pin) if uses_nvcc else choose.candidates(goal.pin)
-    toolkits = [_with_architectures(it) for it in toolkits]
+    if not (toolkits := in_batch and _found.get((uses_nvcc, goal.pin))):
+        found = _nvccs(goal.pin) if uses_nvcc else choose.candidates(goal.pin)
+        toolkits = _found[uses_nvcc, goal.pin] = [_with_architectures(it) for it in found]
     choice = _best(toolkits, goal)
     if goal.travels:
         rival = _best_if_any([it for it in toolkits if it.version.major == 12], goal)

@@ -32,7 +32,7 @@ def produce(task: Task) -> Build:
         except OSError:
             log(f"{choice.toolkit} has changed")
     if not (choice and terms.in_batch):
-        choice = choosing.choose_anew(order, goal)
+        choice = choosing.choose_anew(order, goal, in_batch=terms.in_batch)
     try:
         return _first_variant(task, choice)
     except (FileNotFoundError, PermissionError) as error:

@@ -20,8 +20,6 @@ def require_working(fleet: Sequence[Machine]) -> None:
 
 def require_covered(bundle: bytes, fleet: Sequence[Machine]) -> tuple[Result, ...]:
     """No machine is taken to have an assembler, and a driver past the tables counts as the last."""
-    if not fleet:
-        return ()
     checker = Checker(read_image(bundle), "cukiln")
     results = tuple(checker.check(replace(it, driver=min(it.driver, NEWEST))) for it in fleet)
     if failing := [it for it in results if it.verdict not in ("native", "jit")]:

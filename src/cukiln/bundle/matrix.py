@@ -80,7 +80,7 @@ def build_all(
 def contents_of(combination: Combination, *, adds_ptx: bool) -> Contents:
     """The PTX that is added is that of the highest target that suits later GPUs."""
     builds = [build for _, build in combination.builds]
-    portable = [it for it in builds if _suits_later_gpus(it, combination.order)]
+    portable = [it for it in builds if adds_ptx and _suits_later_gpus(it, combination.order)]
     fallback = max(portable, key=lambda it: parse_target(it.target).number, default=None)
     pieces: dict[str, Piece] = {}
     for step, build in combination.builds:
@@ -92,7 +92,7 @@ def contents_of(combination: Combination, *, adds_ptx: bool) -> Contents:
                 fix=f"list the target as {build.target}, or with -real",
             )
         signatures = json.dumps(signatures_to_json(build.kernels, build.variables)).encode()
-        for kind in (*kinds, *(["ptx"] if adds_ptx and build is fallback else [])):
+        for kind in (*kinds, *(["ptx"] if build is fallback else [])):
             piece = _piece(kind, build, signatures)
             # Of two for one target, the older toolkit's runs on more drivers.
             rival = pieces.setdefault(piece.target, piece)

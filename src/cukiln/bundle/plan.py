@@ -74,7 +74,7 @@ def left_out(step: Step, made_for: Target, driver: Version | None) -> Iterator[S
 
 
 def choice_for(order: Order, goal: Goal) -> Choice:
-    return choosing.last_choice(order, goal) or choosing.choose_anew(order, goal)
+    return choosing.last_choice(order, goal) or choosing.choose_anew(order, goal, in_batch=True)
 
 
 def _oldest(machines: Sequence[Machine], driver: Version | None) -> Version | None:

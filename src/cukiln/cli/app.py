@@ -1,33 +1,33 @@
 """Parses the command line, and turns every failure into a message and an exit code."""
 
+import gc
+import importlib
 import signal
 import sys
 import warnings
+from typing import cast
 
 import click
 
 import cukiln
 from cukiln.cli import output
-from cukiln.cli.build import build_command
-from cukiln.cli.cache import cache_command
-from cukiln.cli.check import check_command
-from cukiln.cli.compile import compile_command
-from cukiln.cli.inspect import inspect_command
-from cukiln.cli.profile import profile_command
 from cukiln.errors import Error, InputError
 
 
-@click.group(
-    commands=[
-        compile_command,
-        build_command,
-        inspect_command,
-        check_command,
-        cache_command,
-        profile_command,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+class _Commands(click.Group):
+    """Imports only the one that is run, which is `<name>_command` of `cli/<name>.py`."""
+
+    def list_commands(self, _: click.Context) -> list[str]:
+        return ["compile", "profile", "build", "inspect", "check", "cache"]
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in self.list_commands(context):
+            return None
+        module = importlib.import_module(f"cukiln.cli.{name}")
+        return cast(click.Command, getattr(module, f"{name}_command"))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(cukiln.__version__, message="%(prog)s %(version)s")
 def app() -> None:
     """Take CUDA C++ from source to a running kernel, or say exactly why it cannot."""
@@ -36,6 +36,7 @@ def app() -> None:
 def main() -> None:
     """Exit 0: fine. 1: the thing examined is at fault. 2: the call or an input is unusable."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so as to clean up
+    gc.set_threshold(100_000)  # imports make many objects, and no garbage
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         status = app(sys.argv[1:] or ["--help"], "cukiln", standalone_mode=False)
@@ -47,6 +48,7 @@ def main() -> None:
         error = _as_error(caught)
         output.print_error(error, "".join(sys.argv[1:2]), as_json="--json" in sys.argv)
         status = 2 if isinstance(error, InputError) else 1
+    gc.freeze()  # or the exit would look through them all
     sys.exit(status or 0)
 
 

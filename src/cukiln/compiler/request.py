@@ -47,7 +47,7 @@ class Request:
 
     @property
     def path(self) -> str:
-        return os.path.join(self.roots[0], self.name)
+        return f"{self.roots[0].removesuffix('/')}/{self.name}"
 
     @property
     def sets_speed(self) -> bool:
