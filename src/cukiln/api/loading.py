@@ -1,8 +1,6 @@
 """`load`: compiled code to a module, by the rules that `check` reports."""
 
 import os
-import time
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,7 +9,7 @@ from cukiln.api.selecting import select
 from cukiln.api.settings import machine_of, pin_of, seconds_of
 from cukiln.binary.cubin import Cubin
 from cukiln.binary.image import Entry, Image, Unit
-from cukiln.binary.parameters import by_name, with_signature, with_types
+from cukiln.binary.parameters import by_name, declared_as, with_signature, with_types
 from cukiln.binary.ptx import Ptx
 from cukiln.binary.reader import Source, read_image
 from cukiln.binary.region import DamageError, Region, naming_damage
@@ -21,11 +19,11 @@ from cukiln.compat.loaders import Verdict, judge_unit, usable_assemblers
 from cukiln.compat.machines import in_environment
 from cukiln.compat.report import Checker, nothing_in
 from cukiln.compat.rules import Machine
-from cukiln.compiler.deadline import Deadline
+from cukiln.compiler.deadline import starting_now
 from cukiln.compiler.ptx_options import PtxOptions, parse_ptx_options
 from cukiln.compiler.request import Defines, StrPath, strings_of
-from cukiln.errors import FallbackWarning, InputError, LoadError, printable
-from cukiln.log import log
+from cukiln.errors import InputError, LoadError
+from cukiln.log import log, warn
 from cukiln.runtime import devices, jit
 from cukiln.runtime.devices import Device
 from cukiln.runtime.module import Code, Module, find_by_name
@@ -132,13 +130,10 @@ def _assemble(
     stored = parse_ptx_options([it for it in entry.options if it != "--compile-only"])
     given, settings = settings, settings.over(stored)
     if not tool and not given.others and settings.others:
-        message = f"Without ptxas, the fatbin's options {' '.join(settings.others)} are left out."
-        warnings.warn(printable(message), FallbackWarning, stacklevel=3)
+        warn(f"Without ptxas, the fatbin's options {' '.join(settings.others)} are left out.")
         settings = replace(settings, others=())
     if tool:
-        done = ptx_builder.assemble_locally(
-            tool, text, target, settings, Deadline(timeout, time.monotonic())
-        )
+        done = ptx_builder.assemble_locally(tool, text, target, settings, starting_now(timeout))
     elif settings.others:
         raise InputError(
             f"The driver's compiler has no option {settings.others[0]}",
@@ -188,10 +183,7 @@ def _as_declared(cubin: Cubin, declared: Kernels, entry: Entry) -> Kernels:
         raise DamageError("its signatures are those of other code")
     if entry.kind == "cubin":
         return declared
-    return {
-        name: replace(made[it.symbol], name=it.name, parameters=it.parameters)
-        for name, it in declared.items()
-    }
+    return {name: declared_as(made[it.symbol], it) for name, it in declared.items()}
 
 
 def _typed(cubin: Cubin, unit: Unit, entry: Entry) -> Kernels:

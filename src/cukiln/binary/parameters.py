@@ -154,12 +154,19 @@ def _disagreement(kernel: KernelInfo, problem: str) -> InputError:
     )
 
 
+def declared_as(made: KernelInfo, declared: KernelInfo) -> KernelInfo:
+    """Later machine code's resources, with the name and types that the compiler gave."""
+    return replace(made, name=declared.name, parameters=declared.parameters)
+
+
+def overload_name(kernel: KernelInfo) -> str:
+    return f"{kernel.name}({', '.join(it.type for it in kernel.parameters)})"
+
+
 def by_name(kernels: Sequence[KernelInfo]) -> dict[str, KernelInfo]:
     """Overloads are told apart by their parameters' types."""
     counts = Counter(it.name for it in kernels)
     return {
-        f"{it.name}({', '.join(p.type for p in it.parameters)})"
-        if counts[it.name] > 1
-        else it.name: it
+        overload_name(it) if counts[it.name] > 1 else it.name: it
         for it in sorted(kernels, key=lambda it: it.name)
     }

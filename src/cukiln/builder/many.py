@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from dataclasses import replace
 
 from cukiln import progress
 from cukiln.builder import choosing
@@ -49,27 +48,21 @@ def produce_all(
 
 def all_or_error(tasks: Sequence[Task], results: Sequence[Build | Error]) -> list[Build]:
     """For one source on several targets. The error says what is wrong where, each thing once."""
-    failed = {
-        str(task.goal): it for task, it in zip(tasks, results, strict=True) if isinstance(it, Error)
-    }
     builds = [it for it in results if isinstance(it, Build)]
-    if not failed:
+    errors: dict[str, CompileError] = {}
+    for task, result in zip(tasks, results, strict=True):
+        if isinstance(result, CompileError) and result.diagnostics:
+            errors[str(task.goal)] = result
+        elif isinstance(result, Error):
+            raise result
+    if not errors:
         return builds
-    errors = {name: it for name, it in failed.items() if isinstance(it, CompileError)}
-    if other := next(
-        (it for name, it in failed.items() if name not in errors or not errors[name].diagnostics),
-        None,
-    ):
-        raise other
-    from cukiln.compiler.messages import fold
+    from cukiln.compiler.messages import fold_targets
 
     first = next(iter(errors.values()))
     fine = f", but does for {', '.join(it.target for it in builds)}" if builds else ""
-    verb = (
-        "keep to its budget"
-        if {it.cause for it in errors.values()} == {"over-budget"}
-        else "compile"
-    )
+    is_budget = all(it.cause == "over-budget" for it in errors.values())
+    verb = "keep to its budget" if is_budget else "compile"
     error = CompileError(
         f"{tasks[0].order.name} does not {verb} for {', '.join(errors)}{fine}",
         cause=first.cause,
@@ -77,9 +70,7 @@ def all_or_error(tasks: Sequence[Task], results: Sequence[Build | Error]) -> lis
         fix=dict.fromkeys(line for it in errors.values() for line in it.fix.splitlines()),
         log="\n".join(f"{it.summary}:\n{it.log}" for it in errors.values()),
     )
-    error.diagnostics = fold(
-        replace(each, targets=(name,)) for name, it in errors.items() for each in it.diagnostics
-    )
+    error.diagnostics = fold_targets((name, it.diagnostics) for name, it in errors.items())
     raise error
 
 

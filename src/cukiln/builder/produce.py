@@ -1,6 +1,5 @@
 """From an order to a build: the compiler, the variant, the parts and the budget."""
 
-import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -8,7 +7,7 @@ from cukiln.builder import choosing
 from cukiln.builder.order import MissError, Task, Terms
 from cukiln.builder.source import Lookup
 from cukiln.compiler.build import Build, Inputs
-from cukiln.compiler.deadline import Deadline
+from cukiln.compiler.deadline import starting_now
 from cukiln.compiler.request import varied
 from cukiln.errors import CompileError, ToolkitError
 from cukiln.log import log, warn
@@ -84,7 +83,7 @@ def _first_variant(task: Task, choice: Choice) -> Build:
 
 def _within_budget(task: Task, choice: Choice, lookups: list[Lookup]) -> Build:
     order, _, terms = task
-    deadline = Deadline(terms.timeout, time.monotonic(), terms.cancelled)
+    deadline = starting_now(terms.timeout, terms.cancelled)
     parts = [it.get(task, deadline) for it in lookups]
     if order.linkage:
         from cukiln.builder.link import linked

@@ -5,7 +5,6 @@ The job holds the user's files, so a worker needs only cukiln and the same compi
 
 import contextlib
 import os
-import time
 from concurrent import futures
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from typing import NamedTuple
 import cukiln
 from cukiln.builder.source import Footprint, Lookup
 from cukiln.compiler.build import Output
-from cukiln.compiler.deadline import Deadline
+from cukiln.compiler.deadline import Deadline, starting_now
 from cukiln.compiler.job import Job
 from cukiln.compiler.pipeline import compile_job
 from cukiln.errors import CompilerCrashError, Error, ToolkitError
@@ -54,7 +53,7 @@ def compile_on(executor: futures.Executor, parcel: Parcel, deadline: Deadline) -
 
 
 def compile_here(parcel: Parcel, timeout: float | None) -> Output:
-    return compile_job(_with_own_toolkit(parcel), Deadline(timeout, time.monotonic()))
+    return compile_job(_with_own_toolkit(parcel), starting_now(timeout))
 
 
 def _with_own_toolkit(parcel: Parcel) -> Job:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -111,9 +111,9 @@ def _content(build: "Build", out: Path) -> bytes:
 def _diagnostics(builds: Sequence["Build"]) -> Sequence[Diagnostic]:
     if len(builds) == 1:
         return builds[0].diagnostics
-    from cukiln.compiler.messages import fold
+    from cukiln.compiler.messages import fold_targets
 
-    return fold(replace(each, targets=(it.target,)) for it in builds for each in it.diagnostics)
+    return fold_targets((it.target, it.diagnostics) for it in builds)
 
 
 def _print_json(builds: Sequence["Build"], paths: Sequence[Path | None]) -> None:

@@ -50,9 +50,14 @@ def describing_a_compile(command: Callable[..., object]) -> Callable[..., object
     return command
 
 
+def is_given(flag: object) -> bool:
+    """Zero is, though it equals False."""
+    return flag not in (None, ()) and flag is not False
+
+
 def settings_of(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The flags that were given, as `cukiln.compile` takes them."""
-    given = {name: it for name, it in flags.items() if it not in (None, ()) and it is not False}
+    given = {name: it for name, it in flags.items() if is_given(it)}
     defines = [f"--define-macro={it}" for it in given.pop("define", ())]
     if options := [*defines, *given.pop("option", ())]:
         given["options"] = options

@@ -11,7 +11,7 @@ import click
 
 import cukiln
 from cukiln.cli import output
-from cukiln.cli.options import PATH, describing_a_compile, reporting, settings_of
+from cukiln.cli.options import PATH, describing_a_compile, is_given, reporting, settings_of
 
 if TYPE_CHECKING:
     from cukiln.diagnose.advice import Advice
@@ -81,7 +81,7 @@ def _changed(flags: Mapping[str, Any], change: str) -> dict[str, Any]:
         raise click.BadParameter(str(error), param_hint="--compare") from None
     changed = dict(flags)
     for name, it in given.items():
-        if it not in (None, ()) and it is not False:
+        if is_given(it):
             changed[name] = flags[name] + it if isinstance(it, tuple) else it
     replaced = {it.partition("=")[0] for it in given["define"]}
     kept = (it for it in flags["define"] if it.partition("=")[0] not in replaced)

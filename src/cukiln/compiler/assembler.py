@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cukiln.compiler import pool
 from cukiln.compiler.deadline import NO_DEADLINE, Deadline
-from cukiln.compiler.programs import run
+from cukiln.compiler.programs import release_of, run
 from cukiln.compiler.ptx_options import RELOCATABLE, PtxOptions
 from cukiln.errors import Error, InputError, LoadError, ToolkitError
 from cukiln.targets.facts import Version
@@ -21,11 +21,9 @@ _OPTION_ERROR = re.compile(
 
 def version_of(path: str) -> Version | None:
     """Ask an assembler. None if it cannot be run, or is too old to say."""
+    if path.endswith("/ptxas"):
+        return release_of(path)
     try:
-        if path.endswith("/ptxas"):
-            said = run([path, "--version"], NO_DEADLINE).stdout
-            release = re.search(r"release ([0-9]+\.[0-9]+)", said)
-            return Version.parse(release[1]) if release else None
         numbers = pool.call(pool.Tool("NvJitLink", (path,), path), NO_DEADLINE, "version")
     except Error:
         return None

@@ -49,3 +49,7 @@ class Deadline(NamedTuple):
 
 
 NO_DEADLINE = Deadline(None, 0)
+
+
+def starting_now(seconds: float | None, cancelled: "Event | None" = None) -> Deadline:
+    return Deadline(seconds, time.monotonic(), cancelled)

@@ -10,7 +10,7 @@ from cukiln.compiler.request import STRING_SOURCE_NAME, Request
 from cukiln.compiler.scanner import Scan
 from cukiln.targets.target import Target
 from cukiln.toolchain.choose import Choice
-from cukiln.toolchain.toolkit import Toolkit
+from cukiln.toolchain.toolkit import QUICK_SINCE, Toolkit
 
 # A source that tests these would compile without the `a` target, and quietly take its slow path.
 _SPECIFIC_MACRO = re.compile(r"\b__CUDA_ARCH_(FEAT_SM\d+_ALL|SPECIFIC__|FAMILY_SPECIFIC__)\b")
@@ -52,6 +52,11 @@ class Job:
     @property
     def files(self) -> tuple[File, ...]:
         return self.source, *self.headers
+
+    @property
+    def can_be_quick(self) -> bool:
+        request = self.request
+        return self.toolkit.version >= QUICK_SINCE and not (request.debug or request.sets_speed)
 
     @property
     def places(self) -> dict[str, Place]:

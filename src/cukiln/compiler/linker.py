@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from cukiln.binary import cxx
 from cukiln.binary.cubin import Cubin
-from cukiln.binary.parameters import with_types
+from cukiln.binary.parameters import declared_as, overload_name, with_types
 from cukiln.binary.region import Region
 from cukiln.binary.signature import KernelInfo, Kernels, VariableInfo, Variables
 from cukiln.compiler import failures, placing, pool, usage
@@ -116,7 +116,7 @@ def _kernels(cubin: Cubin, job: Link) -> Kernels:
     """The resources are the linked code's, and the names and types are the parts'."""
     linked = {it.symbol: it for it in cubin.kernels if it.symbol not in cubin.repeated_symbols}
     named = [
-        (name, replace(linked[it.symbol], name=it.name, parameters=it.parameters))
+        (name, declared_as(linked[it.symbol], it))
         for part in job.parts
         for name, it in part.kernels.items()
         if it.symbol in linked
@@ -126,13 +126,7 @@ def _kernels(cubin: Cubin, job: Link) -> Kernels:
     named += ((linked[it].name, with_types(linked[it], described.get(it))) for it in sorted(rest))
     namesakes = Counter(name for name, _ in {(it.name, it.symbol) for _, it in named})
     return _told_apart(
-        (
-            f"{it.name}({', '.join(p.type for p in it.parameters)})"
-            if namesakes[it.name] > 1
-            else name,
-            it,
-        )
-        for name, it in named
+        (overload_name(it) if namesakes[it.name] > 1 else name, it) for name, it in named
     )
 
 
@@ -145,10 +139,8 @@ def _variables(cubin: Cubin, job: Link) -> Variables:
         if it.symbol in linked
     ]
     if len(job.pieces) > len(job.parts):
-        known = {it.symbol for _, it in named}
-        named += (
-            (name, it) for name, it in cubin.named_variables.items() if it.symbol in linked - known
-        )
+        rest = linked - {it.symbol for _, it in named}
+        named += ((name, it) for name, it in cubin.named_variables.items() if it.symbol in rest)
     return _told_apart(named)
 
 

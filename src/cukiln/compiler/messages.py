@@ -80,6 +80,11 @@ def fold(messages: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
     return tuple(folded.values())
 
 
+def fold_targets(each: Iterable[tuple[str, Iterable[Diagnostic]]]) -> tuple[Diagnostic, ...]:
+    """Takes each target with its messages."""
+    return fold(replace(it, targets=(target,)) for target, messages in each for it in messages)
+
+
 def relocate(log: str, paths: Mapping[str, str]) -> str:
     """Replace the names that files were compiled under by their paths in this checkout."""
     place = r"^(\S.*?)(?=\([0-9]+\): |:[0-9]+(:[0-9]+)?: )"

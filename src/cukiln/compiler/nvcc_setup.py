@@ -11,7 +11,7 @@ from dataclasses import replace
 from cukiln.compiler import programs
 from cukiln.compiler.deadline import NO_DEADLINE
 from cukiln.errors import Error, InputError, ToolkitError
-from cukiln.targets.facts import NEWEST, Version, architectures_of
+from cukiln.targets.facts import NEWEST, architectures_of
 from cukiln.toolchain.choose import pinned_version
 from cukiln.toolchain.find import listing
 from cukiln.toolchain.toolkit import NVCC_VARIABLES, Toolkit
@@ -23,12 +23,7 @@ def find_nvccs(pin: str) -> list[Toolkit]:
     wanted, on_path = pinned_version(pin), shutil.which("nvcc")
     found = []
     for path in find_programs("nvcc", "" if wanted else pin):
-        try:
-            said = programs.run([path, "--version"], NO_DEADLINE).stdout
-        except Error:
-            continue
-        if release := re.search(r"release ([0-9]+\.[0-9]+)", said):
-            version = Version.parse(release[1])
+        if version := programs.release_of(path):
             how = "PATH" if on_path and os.path.samefile(on_path, path) else "nvcc"
             known = architectures_of(min(version, NEWEST))
             found.append(Toolkit(version, path, how, (path,), (), (), known, nvcc=path))

@@ -16,7 +16,6 @@ from cukiln.compiler.reflection import Answers, Questions
 from cukiln.compiler.traps import NEEDS_SUFFIX
 from cukiln.errors import Diagnostic, InputError
 from cukiln.log import log
-from cukiln.toolchain.toolkit import QUICK_SINCE
 
 _CLASH = re.compile(r"redeclar|already been declared|ambiguous|incompatible with")
 _VERBOSE = re.compile(r"--ptxas-options=(.*[ ,])?(-v|--verbose)\b")
@@ -152,8 +151,7 @@ def _diagnostics(
     """
     placer = placing.Placer(job, attempt.target)
     messages = read_messages(reply.log)
-    can_be_quick = job.toolkit.version >= QUICK_SINCE and not job.request.debug
-    tries = [True] if can_be_quick and not job.request.sets_speed else []
+    tries = [True] if job.can_be_quick else []
     for quick in dict.fromkeys([*tries, job.request.quick]) if reply.failure else tries:
         if not any(it.file == IN_PTX for it in messages):
             break

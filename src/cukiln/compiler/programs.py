@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping
 
-from cukiln.compiler.deadline import Deadline
-from cukiln.errors import CompilerCrashError, ToolkitError
+from cukiln.compiler.deadline import NO_DEADLINE, Deadline
+from cukiln.errors import CompilerCrashError, Error, ToolkitError
+from cukiln.targets.facts import Version
 
 
 def run(
@@ -46,6 +48,16 @@ def run(
     if process.returncode < 0:
         raise crashed(command[0], f"Its process ended with signal {-process.returncode}.", output)
     return subprocess.CompletedProcess(command, process.returncode, output)
+
+
+def release_of(program: str) -> Version | None:
+    """The CUDA version that a program names. None if it cannot be run, or does not say."""
+    try:
+        said = run([program, "--version"], NO_DEADLINE).stdout
+    except Error:
+        return None
+    release = re.search(r"release ([0-9]+\.[0-9]+)", said)
+    return Version.parse(release[1]) if release else None
 
 
 def crashed(program: str, evidence: str, output: str) -> CompilerCrashError:

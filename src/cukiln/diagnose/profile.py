@@ -16,7 +16,7 @@ from cukiln.builder.order import Task
 from cukiln.builder.source import Lookup
 from cukiln.compiler import usage
 from cukiln.compiler.attempt import Attempt, Reply
-from cukiln.compiler.deadline import Deadline
+from cukiln.compiler.deadline import starting_now
 from cukiln.compiler.job import Job, traced
 from cukiln.compiler.mirror import mirror, scratch_folder
 from cukiln.compiler.pipeline import cubin_of, settle
@@ -27,7 +27,6 @@ from cukiln.diagnose.parsing import ParseCost, parse_costs
 from cukiln.diagnose.sources import Sources, restore_names
 from cukiln.diagnose.stages import read_stages
 from cukiln.errors import CompileError, CompileTimeoutError
-from cukiln.toolchain.toolkit import QUICK_SINCE
 
 # A part of a compile is worth curing if it takes both this long and this share of the time.
 _SLOW_SECONDS = 1.0
@@ -73,7 +72,7 @@ class _Run(NamedTuple):
 
 def profile_of(task: Task) -> Profile:
     (request,), timeout = task.order.sources, task.terms.timeout
-    job = Miss(Lookup(request, choose_anew(task.order, task.goal)), _starting_now(timeout)).job
+    job = Miss(Lookup(request, choose_anew(task.order, task.goal)), starting_now(timeout)).job
     try:
         run, stopped_after = _compile(traced(job, quick=request.quick), timeout), None
     except CompileTimeoutError as error:
@@ -114,7 +113,7 @@ def profile_of(task: Task) -> Profile:
 def _compile(job: Job, timeout: float | None) -> _Run:
     title = f"Profiling {'a quick build of ' if job.request.quick else ''}{job.request.name}"
     with progress.showing(title), mirror(job) as root, scratch_folder() as folder:
-        deadline = _starting_now(timeout)
+        deadline = starting_now(timeout)
         attempt = Attempt(job.target, unsure=job.unsure, trace_in=folder)
         try:
             attempt, reply = settle(job, attempt, root, deadline)
@@ -127,8 +126,7 @@ def _compile(job: Job, timeout: float | None) -> _Run:
 
 def _stand_in(job: Job, timeout: float | None, stopped: CompileTimeoutError) -> _Run:
     """A quick build still shows what is inlined where, and which loops ask to be unrolled."""
-    request = job.request
-    if request.quick or request.debug or request.sets_speed or job.toolkit.version < QUICK_SINCE:
+    if job.request.quick or not job.can_be_quick:
         evidence = "No quicker build can stand in for it."
     else:
         with contextlib.suppress(CompileTimeoutError):
@@ -146,17 +144,13 @@ def _parse_costs(run: _Run, timeout: float | None) -> tuple[ParseCost, ...]:
     if _is_slow(run.stages.get("parse", seconds), seconds):
         title = f"Timing the includes of {run.job.request.name}"
         with progress.showing(title), contextlib.suppress(CompileTimeoutError):
-            for cost in parse_costs(run.job, run.attempt, _starting_now(timeout)):
+            for cost in parse_costs(run.job, run.attempt, starting_now(timeout)):
                 costs.append(cost)
     return tuple(sorted(costs, key=lambda it: -it.seconds))
 
 
 def _is_slow(part: float, whole: float) -> bool:
     return part >= max(_SLOW_SECONDS, _SLOW_SHARE * whole)
-
-
-def _starting_now(timeout: float | None) -> Deadline:
-    return Deadline(timeout, time.monotonic())
 
 
 def _code_bytes(cubin: bytes) -> int:
