@@ -13,7 +13,6 @@ from cukiln.binary import kiln
 from cukiln.binary.image import Label
 from cukiln.binary.region import File, Region, naming_damage
 from cukiln.builder import choosing
-from cukiln.builder.order import Order
 from cukiln.bundle import freshness, matrix, plan
 from cukiln.bundle.config import Config, ModuleConfig, read_config
 from cukiln.compat.rules import Machine
@@ -119,7 +118,8 @@ def assemble(
     contents = [matrix.contents_of(it, adds_ptx=adds_ptx) for it in combinations]
     builds = tuple((it.label, build) for it in combinations for _, build in it.builds)
     read = [it for _, build in builds for it in build._inputs]
-    described = freshness.described(config, fleet, read)
+    states = freshness.states_of(read)
+    described = freshness.described(config, fleet, states)
     if edits := list(freshness.changes(config, fleet, described)):
         raise BundleError(
             "A file was edited during the build",
@@ -129,7 +129,7 @@ def assemble(
         )
     data = kiln.pack(contents, described)
     files = [config.path, *filter(None, [config.fleet])]
-    files += (path for path, it in freshness.states_of(read).items() if it not in ("", NO_FILE))
+    files += (path for path, it in states.items() if it not in ("", NO_FILE))
     files += filter(
         os.path.isfile, dict.fromkeys(path for it in read for path in (*it.outside, *it.tools))
     )
@@ -173,7 +173,7 @@ def refuse_overwriting(outputs: Iterable[Path], bundle: Bundle) -> None:
 
 
 def _planned(module: ModuleConfig, project: Project, refresh: bool) -> matrix.Planned:
-    config = project.config
+    config, fleet = project
     settings = {**module.settings, "refresh": refresh}
     settings["include_dirs"] = list(map(config.resolve, settings.get("include_dirs", ())))
     pin = pin_of(settings.get("toolkit"))
@@ -184,37 +184,14 @@ def _planned(module: ModuleConfig, project: Project, refresh: bool) -> matrix.Pl
         order = order_of(paths if len(paths) > 1 else paths[0], settings)
         terms = terms_of(settings)._replace(in_batch=True)
     try:
-        return matrix.Planned(module, order, terms, _steps(order, project, pin))
+        return matrix.Planned(module, order, terms, plan.steps_of(order, config, fleet, pin))
     except ToolkitError as error:
         if "compiler" in settings or _has_nvrtc() or not find_programs("nvcc"):
             raise
         log(f"{error.summary}, so nvcc compiles {module.name}")
     order = order.with_each(compiler="nvcc")
-    return matrix.Planned(module, order, terms, _steps(order, project, pin))
+    return matrix.Planned(module, order, terms, plan.steps_of(order, config, fleet, pin))
 
 
 def _has_nvrtc() -> bool:
     return any(it.libraries for it in find_toolkits())
-
-
-def _steps(order: Order, project: Project, pin: str) -> list[plan.Step]:
-    config, fleet = project
-    if config.targets:
-        steps = list(plan.for_targets(config.targets, fleet, config.driver, pin))
-    else:
-        _require_compilers(order, [plan.for_machines([it], config.driver, pin) for it in fleet])
-        steps = list(plan.for_fleet(order, fleet, config.driver, pin))
-    _require_compilers(order, steps)
-    return steps
-
-
-def _require_compilers(order: Order, steps: Sequence[plan.Step]) -> None:
-    for step in steps:
-        try:
-            plan.choice_for(order, step.goal)
-        except ToolkitError as error:
-            if error.cause == "toolkit-missing" or not step.machines:
-                raise
-            from cukiln.bundle.coverage import beyond_reach
-
-            raise beyond_reach(step.machines, error) from None

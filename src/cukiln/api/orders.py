@@ -135,8 +135,9 @@ def _sharing_names(sources: Sequence[Request]) -> tuple[Request, ...]:
         ranks = [(bool(it.functions(word)), bool(it.first_mention(word))) for it in outlines]
         return ranks.index(max(ranks))
 
+    homes = {name: home(name) for name in sources[0].names} if sources else {}
     return tuple(
-        replace(it, names=tuple(name for name in it.names if home(name) == at))
+        replace(it, names=tuple(name for name in homes if homes[name] == at))
         for at, it in enumerate(sources)
     )
 

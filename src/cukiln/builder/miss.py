@@ -27,11 +27,8 @@ class Miss:
     def __init__(self, lookup: Lookup, deadline: Deadline) -> None:
         self.lookup, self.deadline = lookup, deadline
         request, choice, folders = lookup.request, lookup.choice, lookup.system_dirs
-        scan, outside, doubt = (
-            Scan(request, choice.target.number, folders, deadline.check),
-            None,
-            "",
-        )
+        scan = Scan(request, choice.target.number, folders, deadline.check)
+        outside, doubt = None, ""
         if choice.toolkit.nvcc:
             outside = nvcc.outside_files(make_job(request, choice, scan, ()), deadline)
             if not outside:  # its error is the compiler's to give, from the user's own folders

@@ -5,6 +5,7 @@ The job holds the user's files, so a worker needs only cukiln and the same compi
 
 import contextlib
 import os
+from collections.abc import Iterator
 from concurrent import futures
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from cukiln.compiler.pipeline import compile_job
 from cukiln.errors import CompilerCrashError, Error, ToolkitError
 from cukiln.toolchain.choose import Choice
 from cukiln.toolchain.find import find_toolkits
+from cukiln.toolchain.toolkit import Toolkit
 
 
 class Parcel(NamedTuple):
@@ -56,11 +58,17 @@ def compile_here(parcel: Parcel, timeout: float | None) -> Output:
     return compile_job(_with_own_toolkit(parcel), starting_now(timeout))
 
 
+def _candidates(senders: Toolkit) -> Iterator[Toolkit]:
+    """As a rule the sender's paths hold here too, and nothing need be looked for."""
+    yield senders
+    if not senders.nvcc:
+        yield from find_toolkits()
+
+
 def _with_own_toolkit(parcel: Parcel) -> Job:
     """NVRTC may lie anywhere. nvcc and its headers must lie where they do for the sender."""
     job = parcel.job
-    toolkits = [job.toolkit, *([] if job.toolkit.nvcc else find_toolkits())]
-    for toolkit in toolkits if parcel.version == cukiln.__version__ else ():
+    for toolkit in _candidates(job.toolkit) if parcel.version == cukiln.__version__ else ():
         with contextlib.suppress(OSError):
             here = Lookup(job.request, Choice(toolkit, job.target, ""))
             if here.compiler != parcel.compiler:

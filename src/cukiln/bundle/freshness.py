@@ -17,10 +17,12 @@ _SEVERAL = "builds read different texts"  # which no file will ever match
 _HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".cu", ".inc", ".inl", ".tcc")
 
 
-def described(config: Config, fleet: Sequence[Machine], read: Iterable[Inputs]) -> dict[str, Any]:
+def described(
+    config: Config, fleet: Sequence[Machine], states: Mapping[str, str]
+) -> dict[str, Any]:
     """The manifest's `inputs`. A place where a header was looked for in vain is null."""
     prefix = config.resolve("")
-    files = {path.removeprefix(prefix): state or None for path, state in states_of(read).items()}
+    files = {path.removeprefix(prefix): state or None for path, state in states.items()}
     return {"settings": _settings_digest(config, fleet), "files": dict(sorted(files.items()))}
 
 

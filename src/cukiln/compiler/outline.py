@@ -54,10 +54,6 @@ class Outline:
         starts = (it.start() for it in _LOOP.finditer(self._code))
         return [self._span(it, self._end_of_statement(it)) for it in starts]
 
-    def statements_in(self, span: Span) -> int:
-        end = self._starts[span.last] if span.last < len(self._starts) else None
-        return self._code[self._starts[span.first - 1] : end].count(";")
-
     def directives(self) -> Iterator[tuple[int, str, str]]:
         """Each one's line, name and operand."""
         for it in DIRECTIVE.finditer(self._text):

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from typing import IO, Any, NamedTuple, cast
 
 from cukiln.compiler.deadline import Deadline
@@ -23,11 +24,15 @@ _MAX_IDLE = min(os.cpu_count() or 1, 16)
 
 
 class Tool(NamedTuple):
-    """A class of `worker.py`, the libraries that it loads, and its name for messages."""
+    """A class of `worker.py`, the libraries that it loads, and its name for messages.
+
+    A worker is not used again after a reply that `spoils` it.
+    """
 
     interface: str
     libraries: tuple[str, ...]
     name: str
+    spoils: Callable[[Any], bool] = lambda _: False
 
 
 def nvrtc_of(toolkit: Toolkit) -> Tool:
@@ -35,7 +40,8 @@ def nvrtc_of(toolkit: Toolkit) -> Tool:
 
 
 def linker_of(library: Assembler) -> Tool:
-    return Tool("NvJitLink", (library.path,), str(library))
+    """After a link that gave no code, nvJitLink can crash in its next."""
+    return Tool("NvJitLink", (library.path,), str(library), spoils=lambda reply: not reply[0])
 
 
 def call(tool: Tool, deadline: Deadline, method: str, *arguments: object) -> Any:
@@ -46,7 +52,7 @@ def call(tool: Tool, deadline: Deadline, method: str, *arguments: object) -> Any
     except BaseException:
         worker.stop()
         raise
-    if method == "link" and not reply[0]:  # after a failure, nvJitLink can crash in its next link
+    if tool.spoils(reply):
         worker.stop()
         return reply
     with _lock:

@@ -71,7 +71,6 @@ class Module:
             for symbol, kernel in self._by_symbol.items():
                 kernel._use(successors[symbol], loaded)
             self._by_symbol = {it.info.symbol: it for it in self._by_symbol.values()}
-            self._earlier = self._code  # which a captured graph may still launch
             self._adopt(code, loaded)
 
     def wait(self, timeout: float | None = None) -> bool:
