@@ -1,0 +1,153 @@
+"""What the agent sees of the market. Row `t` of the features depends on no bar after `t`.
+
+Only `_average`, `_before` and `_highest` combine different bars, and each of them looks back.
+The constant factors bring a feature of a random walk to a spread of about 1.
+"""
+
+from collections.abc import Iterator
+from math import sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import maximum_filter1d
+from scipy.signal import lfilter
+
+from trading.bars import Bars, Column, OrderFlow
+from trading.errors import InputError
+
+MARKET_FEATURES = 42
+FLOW_FEATURES = 8
+WARM_UP = 256
+
+_USUAL = WARM_UP // 2  # the span of the averages that say what is normal
+_CLIP = 5
+_STILL = 1e-9  # a relative price move below this is rounding, and must not be magnified
+
+Table = NDArray[np.float32]
+
+
+def market_features(bars: Bars) -> Table:
+    """A row of `MARKET_FEATURES` numbers for each bar."""
+    return _table(_market_columns(bars))
+
+
+def flow_features(bars: Bars) -> Table:
+    """A row of `FLOW_FEATURES` numbers for each bar."""
+    if bars.flow is None:
+        raise InputError(
+            "these bars have no order flow: "
+            "it takes the columns buy_volume, sell_volume, bid_size and ask_size"
+        )
+    return _table(_flow_columns(bars.flow))
+
+
+def next_moves(bars: Bars) -> Table:
+    """The next bar's open, high, low and close over this close, less 1. It is never a feature."""
+    moves = np.zeros((len(bars), 4), np.float32)
+    for index, price in enumerate((bars.open, bars.high, bars.low, bars.close)):
+        moves[:-1, index] = price[1:] / bars.close[:-1] - 1
+    return moves
+
+
+def _market_columns(bars: Bars) -> Iterator[Column]:
+    open_, high, low, close = map(np.log, (bars.open, bars.high, bars.low, bars.close))
+    change = close - _before(close)
+    volatility = _size(change, _USUAL) + _STILL
+    move = change / volatility
+
+    # 0 to 14: returns, momentum and moving averages
+    for lag in (0, 1, 2):
+        yield _before(move, lag)
+    for window in (4, 8, 16, 32, 64, 128):
+        yield (close - _before(close, window)) / (volatility * sqrt(window))
+    for span in (6, 16, 48, 128):
+        yield (close - _average(close, span)) / (volatility * sqrt(span) / 2)
+    for fast, slow in ((12, 26), (32, 96)):
+        yield (_average(close, fast) - _average(close, slow)) / (volatility * sqrt(slow) / 4)
+
+    # 15 to 20: the balance and shape of recent returns
+    for span in (7, 14, 56):
+        yield sqrt(span) * _average(change, span) / (_average(np.abs(change), span) + _STILL)
+    yield sqrt(32) * _average(np.sign(change), 32)
+    yield 2 * _average(move * move * move, 64)
+    yield sqrt(64) * _average(move * _before(move), 64)
+
+    # 21 to 24: volatility
+    for span in (4, 12, 36):
+        yield sqrt(2 * span) * ((_size(change, span) + _STILL) / volatility - 1)
+    length = high - low + _STILL
+    yield 4 * np.log(_average(length, 16) / (_size(change, 16) + _STILL))
+
+    # 25 to 29: the close within recent ranges
+    for window in (8, 32, 128):
+        top, bottom = _highest(high, window), -_highest(-low, window)
+        yield 2 * ((close - bottom) - (top - close)) / (top - bottom + _STILL)
+    yield (_highest(high, 64) - close) / (volatility * sqrt(64))
+    yield (close + _highest(-low, 64)) / (volatility * sqrt(64))
+
+    # 30 to 34: the candle
+    gap = open_ - _before(close)
+    gap[:1] = 0  # the first bar follows no close
+    yield gap / (_size(gap, _USUAL) + _STILL)
+    yield 1.5 * (close - open_) / length
+    yield 3 * (high - np.maximum(open_, close)) / length
+    yield 3 * (np.minimum(open_, close) - low) / length
+    yield 2 * (length / _average(length, _USUAL) - 1)
+
+    # 35 to 41: volume
+    for span in (1, 8, 32):
+        yield span**0.25 * _surprise(bars.volume, span)
+    direction, location = np.sign(change), ((close - low) - (high - close)) / length
+    for lean, span in ((direction, 16), (direction, 64), (location, 24)):
+        yield sqrt(span) * _ratio(_average(lean * bars.volume, span), _average(bars.volume, span))
+    yield 2 * _surprise(_ratio(bars.volume, length), 8)  # the volume that it takes to move prices
+
+
+def _flow_columns(flow: OrderFlow) -> Iterator[Column]:
+    for buying, selling, spans in (
+        (flow.buy_volume, flow.sell_volume, (1, 4, 16, 64)),
+        (flow.bid_size, flow.ask_size, (1, 8, 32)),
+    ):
+        imbalance = _ratio(buying - selling, buying + selling)
+        for span in spans:
+            recent = _average(imbalance, span)
+            yield _ratio(recent, _size(recent, _USUAL))
+    yield _surprise(flow.bid_size + flow.ask_size, 1)
+
+
+def _table(columns: Iterator[Column]) -> Table:
+    by_feature = np.array([column.clip(-_CLIP, _CLIP).astype(np.float32) for column in columns])
+    return np.ascontiguousarray(by_feature.T)
+
+
+def _average(values: Column, span: int) -> Column:
+    """The exponential moving average, as if the first value had always held."""
+    weight = 2 / (span + 1)
+    first = values[0] if len(values) else 0
+    average, _ = lfilter([weight], [1, weight - 1], values, zi=[(1 - weight) * first])
+    return np.asarray(average)
+
+
+def _before(values: Column, lag: int = 1) -> Column:
+    """The values `lag` bars earlier, as if the first had always held."""
+    return np.concatenate((np.repeat(values[:1], lag), values))[: len(values)]
+
+
+def _highest(values: Column, window: int) -> Column:
+    # The origin moves the window from around each bar to behind it.
+    return np.asarray(maximum_filter1d(values, window, mode="nearest", origin=(window - 1) // 2))
+
+
+def _size(values: Column, span: int) -> Column:
+    return np.sqrt(_average(values * values, span))
+
+
+def _surprise(amount: Column, span: int) -> Column:
+    """How far a recent amount is from the usual one: 0 if equal, and -4 if it has dried up."""
+    recent, usual = _average(amount, span), _average(amount, _USUAL)
+    return 4 * _ratio(recent - usual, recent + usual)
+
+
+def _ratio(top: Column, bottom: Column) -> Column:
+    """`top / bottom`, or 0 where `bottom` is nothing, or an average that has decayed to nothing."""
+    return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 1e-100)
