@@ -72,6 +72,7 @@ def test_format_1_sample_still_opens():
     build = build_from(store.read("entries", entry.name), ["/here"], "", cached=True)
     assert (build.target, build.toolkit, build.cubin[:4]) == ("sm_90", "12.9", b"\x7fELF")
     assert build.kernels["scale"].signature == "scale(const float* x, float* y)"
+    assert build.kernels["scale"].parameters[0].extents == ()
     assert build.variables["factors"].shape == (2,)
     assert ".entry scale" in build.ptx
     assert build.diagnostics[0].file == "/here/factors.h"

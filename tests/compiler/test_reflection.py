@@ -52,7 +52,7 @@ def test_every_kernel_has_its_real_signature(build):
     assert {name: it.signature for name, it in build.kernels.items()} == {
         "plain": "plain(float a, const float* x, unsigned long n)",
         "outer::inner::nested": "outer::inner::nested(Body body, const Body* bodies, "
-        "Hidden* hidden, Mode mode, float4 v, double (*) [3])",
+        "Hidden* hidden, Mode mode, float4 v, double (*rows)[3])",
         "unmangled": "unmangled(volatile int* flag)",
         "anonymous": "anonymous(bool on)",
         "overloaded(int*)": "overloaded(int* x)",

@@ -234,3 +234,11 @@ def test_function_launches_linearly(cupy, standin):
     RawKernel(CODE, "none").kernel.linear_launch(300, ())
     launch = standin.launch()
     assert (launch["grid"][0], launch["block"][0]) == (3, 128)
+
+
+def test_pointer_to_an_array_takes_any_shape(cupy, standin):
+    kernel = RawKernel('extern "C" __global__ void rows(const float (*x)[42]) {}', "rows")
+    flat = cupy.ndarray("float64", (84,))
+    for _ in range(2):
+        kernel((1,), (1,), (flat,))
+        assert standin.launch()["arguments"] == [struct.pack("P", flat.data.ptr)]

@@ -13,7 +13,6 @@ A = 160  # a stream handle
 
 def tensor(dtype="float32", shape=(6, 8), strides=None, stream=0, **more):
     made = framework(stream)(dtype, shape, strides, **more)
-    made.shape = shape
     if strides:
         made.stride = lambda: strides
     return made

@@ -116,5 +116,3 @@ def test_wrong_count_shows_the_signature(module):
     assert caught.value.evidence == "saxpy(float a, const float* x, float* y, int n)"
     with pytest.raises(cukiln.ArgumentError, match=r"unpack them with \*"):
         launch((1.0, None, None, 1))
-    with pytest.raises(cukiln.ArgumentError, match="by position, not as n"):
-        launch(1.0, None, None, n=1)

@@ -50,6 +50,7 @@ class Described:
         self, dtype="float32", shape=(8,), strides=None, *, address=0x1000, kind=CUDA, device=0
     ):
         self.address, self.kind, self.device = address, kind, device
+        self.shape = shape
         self.extents = [it and (c.c_int64 * len(it))(*it) for it in (shape or None, strides)]
         # Half of the address is given as an offset, which a reader must add.
         half = address // 2

@@ -1,6 +1,7 @@
 """C++ names and types, as a demangler prints them."""
 
 import re
+from typing import NamedTuple
 
 import pycxxfilt
 
@@ -45,6 +46,27 @@ _COMPLEX = re.compile(r"(?:cuda::std|thrust)::(?:\w+::)*complex<(float|double)>"
 _STATIC_PREFIX = re.compile(r"__nv_static_([0-9]{1,4})_")  # and that many characters, in a part
 # Scopes that the compiler adds and that no source can name.
 _HIDDEN_SCOPE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::")
+_ARRAY_POINTER = re.compile(r"(.+)\(\s*([*&][\w\s*&]*)\)\s*((?:\[[^][]*\]\s*)+)")
+_EXTENT = re.compile(r"\[\s*([1-9][0-9]{0,17})[uUlL]{0,3}\s*\]")
+
+
+class ArrayPointer(NamedTuple):
+    """The three parts of `float const (* __restrict__ rows) [3][4]`."""
+
+    element: str
+    declarator: str
+    bounds: str
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether it points at the array itself, and not at a further pointer."""
+        return self.declarator.count("*") + self.declarator.count("&") == 1
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        """Empty, unless each is a plain number."""
+        numbers = _EXTENT.findall(self.bounds)
+        return tuple(map(int, numbers)) if len(numbers) == self.bounds.count("[") else ()
 
 
 def demangle(symbol: str) -> str:
@@ -108,7 +130,8 @@ def without_arguments(name: str) -> str:
 def split_list(text: str) -> list[str]:
     """Split at the commas that no bracket encloses."""
     items, depth, start = [], 0, 0
-    for mark in re.finditer(r"[][<>(){},]", text):
+    # An array's bound is skipped whole, since a `<<` in it opens nothing.
+    for mark in re.finditer(r"\[[^][]*\]|[][<>(){},]", text):
         depth += (mark[0] in "<([{") - (mark[0] in ">)]}")
         if mark[0] == "," and depth == 0:
             items.append(text[start : mark.start()].strip())
@@ -121,8 +144,23 @@ def template_arguments(text: str) -> list[str]:
     return split_list(text[text.index("<") + 1 : text.rindex(">")])
 
 
+def array_pointer(text: str) -> ArrayPointer | None:
+    """The parts of a type or a declaration, if it is of a pointer or reference to an array."""
+    match = _ARRAY_POINTER.fullmatch(text)
+    return ArrayPointer(*map(str.strip, match.groups())) if match else None
+
+
+def extents_of(cxx_type: str) -> tuple[int, ...]:
+    """The `Parameter.extents` of a type."""
+    array = array_pointer(cxx_type)
+    return array.extents if array and array.is_direct else ()
+
+
 def as_written(cxx_type: str) -> str:
     """Turn a demangler's `float const*` into the usual `const float*`."""
+    if array := array_pointer(cxx_type):
+        element = as_written(f"{array.element}*").removesuffix("*")
+        return f"{element} ({array.declarator}){array.bounds}"
     match = re.fullmatch(r"([^*(]+?) ((?:const|volatile)(?: volatile)?)([*&].*)", cxx_type)
     return f"{match[2]} {match[1]}{match[3]}" if match else cxx_type
 

@@ -92,6 +92,8 @@ def with_signature(kernel: KernelInfo, signature: str) -> KernelInfo:
             )
         if stated.dtype == "integer" and is_own and is_own[1] != "enum":
             stated = replace(stated, dtype="struct", item_size=stated.size)
+        if (array := cxx.array_pointer(declared)) and not array.extents:
+            raise _disagreement(kernel, f"`{text}` needs a plain number for each extent")
         if not _agrees(stated, known):
             raise _disagreement(kernel, f"`{text}` stands where the code has {known.type}")
         parameters.append(replace(stated, name=name))
@@ -99,18 +101,31 @@ def with_signature(kernel: KernelInfo, signature: str) -> KernelInfo:
 
 
 def _split_declaration(text: str) -> tuple[str, str]:
-    match = re.fullmatch(r"(.*[\s*&])(\w+)\s*(\[\w*\])?", " ".join(text.split()))
+    """Its type and its name. An array loses its first bound to become a pointer, as in C++."""
+    text = " ".join(text.split())
+    if array := cxx.array_pointer(text):
+        last = re.search(r"\w+$", array.declarator)
+        name = last[0] if last and not _QUALIFIER.fullmatch(last[0]) else ""
+        return (
+            f"{array.element} ({array.declarator.removesuffix(name).strip()}){array.bounds}",
+            name,
+        )
+    match = re.fullmatch(r"(.*[\s*&])(\w+) ?(?:(\[[^][]*\]) ?(\[.*\])?)?", text)
     has_type = (
         match and re.sub(r"\b(struct|class|enum)\b", "", _QUALIFIER.sub("", match[1])).strip()
     )
     if not match or not has_type or match[2] in _KEYWORDS:
-        return " ".join(text.split()), ""
-    return match[1].strip() + ("*" if match[3] else ""), match[2]
+        return text, ""
+    pointer = f" (*){match[4]}" if match[4] else "*" if match[3] else ""
+    return match[1].strip() + pointer, match[2]
 
 
 @lru_cache(maxsize=4096)
 def _from_type(text: str, known: Parameter) -> Parameter:
     """For a class or enum, of which text gives no size, `known` stands under the new name."""
+    if (array := cxx.array_pointer(text)) and array.is_direct:
+        to_element = _from_type(f"{array.element}*", known)
+        return replace(to_element, type=cxx.as_written(text), extents=array.extents)
     head, star, tail = text.rpartition("*")
     is_pointer = bool(star) and not _QUALIFIER.sub("", tail).strip()
     item = head if is_pointer else text
@@ -136,7 +151,7 @@ def _from_type(text: str, known: Parameter) -> Parameter:
 
 
 def _agrees(stated: Parameter, known: Parameter) -> bool:
-    if stated.size != known.size:
+    if stated.size != known.size or known.extents not in ((), stated.extents):
         return False
     if known.dtype == "unknown":
         return True

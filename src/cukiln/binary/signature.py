@@ -17,7 +17,8 @@ class Parameter:
     `dtype` is the NumPy name of its numbers (`float32` for a `float`, a `const float*` or a
     `float4`), or else `char`, `void` or `struct`; or `integer` or `unknown`, where compiled code
     tells no more. `item_size` and `alignment` are those of the value, or of what a pointer points
-    to; they are 0 where they are not known.
+    to; they are 0 where they are not known. A pointer to an array, such as `float (*)[3][4]`, has
+    that array's `extents`, and the rest then describes its elements.
     """
 
     type: str
@@ -28,6 +29,7 @@ class Parameter:
     pointer: bool = False
     const: bool = False
     name: str = ""
+    extents: tuple[int, ...] = ()
 
     @property
     def takes_arrays(self) -> bool:
@@ -35,7 +37,11 @@ class Parameter:
         return self.pointer or (self.size == 8 and self.dtype in VAGUE_DTYPES)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}".rstrip()
+        head, joint, tail = self.type.rpartition(")[")
+        if not (self.name and joint and tail.endswith("]")):
+            return f"{self.type} {self.name}".rstrip()
+        gap = "" if head.endswith(("*", "&")) else " "
+        return f"{head}{gap}{self.name}{joint}{tail}"
 
 
 @dataclass(frozen=True)
@@ -90,13 +96,19 @@ def signatures_to_json(kernels: Kernels, variables: Variables) -> dict[str, Any]
 def signatures_from_json(fields: Mapping[str, Any]) -> tuple[Kernels, Variables]:
     kernels = {}
     for name, it in fields["kernels"].items():
-        parameters = tuple([_restored(Parameter, each) for each in it["parameters"]])
+        parameters = tuple(map(_parameter_from, it["parameters"]))
         cluster = it["cluster"] and tuple(it["cluster"])
         kernels[name] = _restored(KernelInfo, it | {"parameters": parameters, "cluster": cluster})
     return kernels, {
         name: _restored(VariableInfo, it | {"shape": tuple(it["shape"])})
         for name, it in fields["variables"].items()
     }
+
+
+def _parameter_from(fields: Mapping[str, Any]) -> Parameter:
+    parameter = _restored(Parameter, fields)
+    vars(parameter)["extents"] = tuple(parameter.extents)  # JSON's list, or else the default
+    return parameter
 
 
 def _restored(kind: type[_Value], fields: Mapping[str, Any]) -> _Value:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from cukiln.binary.cxx import split_list
+from cukiln.binary.cxx import array_pointer, split_list
 from cukiln.compiler.lexing import DIRECTIVE, LITERAL
 
 _ATTRIBUTE = re.compile(
@@ -18,7 +18,8 @@ _NAMESPACE = re.compile(r"\bnamespace\b\s*([\w:]*)\s*$")
 _KERNEL = re.compile(r"\b__global__\b[^(]*?\b(\w+)\s*\((.*)\)", re.DOTALL)
 _VARIABLE = re.compile(r"\b__(?:device|constant|managed)__\b([^(=]*)(?:=|$)")
 _NAME_LAST = re.compile(r"[\s*&]([A-Za-z_]\w*)\s*(?:\[.*\]\s*)?$")
-_TYPE_WORDS = {"int", "long", "short", "char", "float", "double", "const", "__restrict__"}
+_QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict"}
+_TYPE_WORDS = {"int", "long", "short", "char", "float", "double", *_QUALIFIERS}
 # Conditional directives become these marks, so that each branch starts in the same scope.
 _IF, _ELSE, _ENDIF = "\1", "\2", "\3"
 _MARKS = {"if": _IF, "ifdef": _IF, "ifndef": _IF, "elif": _ELSE, "else": _ELSE, "endif": _ENDIF}
@@ -94,7 +95,9 @@ def _statements(code: str) -> Iterator[tuple[str | None, str]]:
 
 
 def _declared_name(declaration: str) -> str:
-    match = _NAME_LAST.search(declaration.partition("=")[0])
+    declaration = declaration.partition("=")[0]
+    array = array_pointer(declaration)
+    match = _NAME_LAST.search(array.declarator if array else declaration)
     return match[1] if match and match[1] not in _TYPE_WORDS else ""
 
 

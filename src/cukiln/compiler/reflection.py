@@ -214,6 +214,7 @@ def _parameter(fact: str) -> Parameter:
         alignment,
         bool(pointer),
         bool(const),
+        extents=cxx.extents_of(whole),
     )
 
 

@@ -75,7 +75,9 @@ static PyObject *Launch_call(Launch *self, PyObject *const *arguments, size_t fl
                              PyObject *keywords) {
     Kernel *kernel = self->kernel;
     if (keywords && PyTuple_GET_SIZE(keywords))
-        return PyObject_CallMethod((PyObject *)kernel, "_refuse_keywords", "(O)", keywords);
+        return PyObject_CallMethod(
+            (PyObject *)kernel, "_launch_by_name", "ONO", self,
+            tuple_of(arguments, PyVectorcall_NARGS(flags) + PyTuple_GET_SIZE(keywords)), keywords);
     void *stack[STACK_BYTES / sizeof(void *)], **slots = slots_for(kernel, stack);
     if (!slots) return NULL;
 
@@ -177,9 +179,12 @@ static int Kernel_init(Kernel *self, PyObject *args, PyObject *Py_UNUSED(keyword
         Parameter *it = &self->parameters[index];
         Py_ssize_t alignment;
         int any_dtype;
-        if (!PyArg_ParseTuple(PyList_GetItem(specs, index), "Cnnppp", &it->kind, &it->size,
-                              &alignment, &it->takes_arrays, &it->writes, &any_dtype))
+        PyObject *extents;
+        if (!PyArg_ParseTuple(PyList_GetItem(specs, index), "CnnpppO!", &it->kind, &it->size,
+                              &alignment, &it->takes_arrays, &it->writes, &any_dtype, &PyTuple_Type,
+                              &extents))
             return -1;
+        it->row = PyTuple_GET_SIZE(extents) ? Py_NewRef(extents) : NULL;
         it->misalignment = alignment ? alignment - 1 : 0;
         it->dtype = any_dtype ? ANY_DTYPE : NO_DTYPE;
         it->offset = offset;
@@ -205,9 +210,12 @@ static PyObject *Kernel_bind(Kernel *self, PyObject *args) {
 static PyObject *Kernel_approve(Kernel *self, PyObject *args) {
     Py_ssize_t index;
     unsigned dtype;
-    if (!PyArg_ParseTuple(args, "nI", &index, &dtype)) return NULL;
-    if (index >= 0 && index < self->count && self->parameters[index].dtype != ANY_DTYPE)
-        self->parameters[index].dtype = dtype;
+    PyObject *row;
+    if (!PyArg_ParseTuple(args, "nIO!", &index, &dtype, &PyTuple_Type, &row)) return NULL;
+    if (index < 0 || index >= self->count) Py_RETURN_NONE;
+    Parameter *it = &self->parameters[index];
+    if (it->dtype != ANY_DTYPE) it->dtype = dtype;
+    if (it->row) Py_SETREF(it->row, Py_NewRef(row));
     Py_RETURN_NONE;
 }
 
@@ -267,6 +275,8 @@ static PyObject *Kernel_subscript(Kernel *self, PyObject *key) {
 
 static void Kernel_dealloc(Kernel *self) {
     Py_XDECREF(self->code);
+    for (Py_ssize_t index = 0; index < self->count; index++)
+        Py_XDECREF(self->parameters[index].row);
     PyMem_Free(self->parameters);
     free_object((PyObject *)self);
 }
@@ -290,6 +300,19 @@ static PyObject *py_read_array(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *py_read_capsule(PyObject *Py_UNUSED(module), PyObject *capsule) {
     View view;
     return read_capsule(capsule, &view) == 0 ? view_as_tuple(&view) : NULL;
+}
+
+static PyObject *py_capsule_shape(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const DLTensor *tensor = tensor_in(capsule, &(uint64_t){0});
+    PyObject *shape = tensor ? PyTuple_New(tensor->ndim) : NULL;
+    for (int axis = 0; shape && axis < tensor->ndim; axis++) {
+        PyObject *extent = PyLong_FromLongLong(tensor->shape[axis]);
+        if (extent)
+            PyTuple_SET_ITEM(shape, axis, extent);
+        else
+            Py_CLEAR(shape);
+    }
+    return shape;
 }
 
 static PyObject *py_read_stream(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -354,6 +377,7 @@ static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, .m_name = "cukiln.runtime._launcher", .m_size = -1,
     .m_methods = (PyMethodDef[]){{"read_array", py_read_array, METH_VARARGS, NULL},
                                  {"read_capsule", py_read_capsule, METH_O, NULL},
+                                 {"capsule_shape", py_capsule_shape, METH_O, NULL},
                                  {"read_stream", py_read_stream, METH_VARARGS, NULL},
                                  {"exchange_table", py_exchange_table, METH_O, NULL},
                                  {"notifier", py_notifier, METH_O, NULL},
@@ -366,7 +390,8 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
 
 PyMODINIT_FUNC PyInit__launcher(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (frameworks = PyDict_New()) &&
+    if (module && (shape_name = PyUnicode_InternFromString("shape")) &&
+        (frameworks = PyDict_New()) &&
         PyModule_AddObjectRef(module, "frameworks", frameworks) == 0 &&
         (detours = PySet_New(NULL)) && PyModule_AddObjectRef(module, "detours", detours) == 0 &&
         add_type(module, &kernel_spec, &KernelType) &&

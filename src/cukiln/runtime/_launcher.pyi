@@ -15,17 +15,18 @@ class Kernel:
         driver: bytes,
         context: int,
         device: int,
-        parameters: list[tuple[str, int, int, bool, bool, bool]],
+        parameters: list[tuple[str, int, int, bool, bool, bool, tuple[int, ...]]],
         /,
     ) -> None:
-        """A parameter is: kind, size, alignment, takes arrays, writes, takes any dtype."""
+        """A parameter is: kind, size, alignment, takes arrays of any shape, writes, takes any
+        dtype, extents."""
 
     def __getitem__(self, key: tuple[Any, Any], /) -> Launch: ...
     def _bind(self, function: int, code: object, /) -> None:
         """Send all later launches to `function`, and keep `code` alive for it."""
 
-    def _approve(self, index: int, dtype: int, /) -> None:
-        """Let arrays of this dtype pass for a parameter without asking Python."""
+    def _approve(self, index: int, dtype: int, row: tuple[int, ...], /) -> None:
+        """Let arrays of this dtype, whose shapes end in `row`, pass without asking Python."""
 
     def _prepare(
         self,
@@ -46,7 +47,7 @@ class Kernel:
 class Launch:
     """A kernel with its grid, block and settings. Call it with the arguments."""
 
-    def __call__(self, *arguments: object) -> None: ...
+    def __call__(self, /, *arguments: object, **by_name: object) -> None: ...
     def _submit(
         self, stream: int, arguments: tuple[object, ...], others: bytes, keep: object, /
     ) -> bool:
@@ -78,6 +79,7 @@ class Relaxed:
 
 def read_array(framework: Framework, array: object, /) -> _View: ...
 def read_capsule(capsule: object, /) -> _View: ...
+def capsule_shape(capsule: object, /) -> tuple[int, ...]: ...
 def read_stream(framework: Framework, device: int, /) -> int: ...
 def exchange_table(capsule: object, /) -> int:
     """The address of a usable DLPack exchange table, or 0."""

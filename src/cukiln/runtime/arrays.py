@@ -27,10 +27,11 @@ class View(NamedTuple):
     dtype: int
     contiguous: bool
     read_only: bool
+    shape: tuple[int, ...]
 
 
 def pointer(target: object) -> object:
-    """Pass an address, or an array of any dtype and layout, for a pointer parameter.
+    """Pass an address, or an array of any dtype, shape and layout, for a pointer parameter.
 
     An address is not checked at all. An array still has its device, alignment and writability
     checked, and keeps its stream order.
@@ -46,7 +47,7 @@ def strided(array: object) -> object:
 
 def view_in_framework(framework: Any, array: Any) -> View:
     try:
-        view = View(*_launcher.read_array(framework, array))
+        view = View(*_launcher.read_array(framework, array), _shape_of(array))
     except Exception as error:
         raise _unreadable(array, error) from None
     if framework.table and any(getattr(array, it, bool)() for it in ("is_conj", "is_neg")):
@@ -59,11 +60,16 @@ def view_outside_frameworks(
 ) -> tuple[View, int | None, object]:
     """The view, the stream that the array belongs to, if any, and what to keep until done."""
     if isinstance(array, _launcher.Memory):
-        return View(array._address, CUDA, array._device, array._dtype, True, False), None, None
+        fields = array._address, CUDA, array._device, array._dtype
+        return View(*fields, True, False, _shape_of(array)), None, None
     if hasattr(array, "__dlpack_device__"):
         view, capsule = _view_by_dlpack(array, stream())
         return view, None, (array, capsule)
     return *_view_by_interface(array, driver), array
+
+
+def _shape_of(array: object) -> tuple[int, ...]:
+    return tuple(getattr(array, "shape", ()))
 
 
 def _view_by_dlpack(array: Any, stream: int) -> tuple[View, object]:
@@ -71,12 +77,12 @@ def _view_by_dlpack(array: Any, stream: int) -> tuple[View, object]:
     try:
         device_type, device = array.__dlpack_device__()
         if device_type not in (CUDA, _MANAGED):
-            return View(0, device_type, device, 0, True, False), None
+            return View(0, device_type, device, 0, True, False, ()), None
         try:
             capsule = array.__dlpack__(stream=stream or LEGACY_STREAM, max_version=(1, 0))
         except TypeError:
             capsule = array.__dlpack__(stream=stream or LEGACY_STREAM)
-        view = View(*_launcher.read_capsule(capsule))
+        view = View(*_launcher.read_capsule(capsule), _launcher.capsule_shape(capsule))
     except Exception as error:
         raise _unreadable(array, error) from None
     # JAX's arrays are immutable, whether or not their capsule says so.
@@ -101,7 +107,7 @@ def _view_by_interface(array: Any, driver: Driver) -> tuple[View, int | None]:
 def _interface_view(interface: dict[str, Any], driver: Driver) -> View:
     import numpy
 
-    dtype, shape = numpy.dtype(interface["typestr"]), interface["shape"]
+    dtype, shape = numpy.dtype(interface["typestr"]), tuple(interface["shape"])
     address, read_only = interface["data"]
     contiguous = not math.prod(shape) or all(
         extent == 1 or stride == dtype.itemsize * math.prod(shape[axis + 1 :])
@@ -109,12 +115,12 @@ def _interface_view(interface: dict[str, Any], driver: Driver) -> View:
             zip(shape, interface.get("strides") or (), strict=False)
         )
     )
+    contents = dtypes.code_of(dtype), contiguous, read_only, shape
     if not address:  # an empty array, which lies on no device in particular
-        return View(0, _MANAGED, 0, dtypes.code_of(dtype), True, read_only)
+        return View(0, _MANAGED, 0, *contents)._replace(contiguous=True)
     device = c_int()
     unknown = driver.attempt("cuPointerGetAttribute", byref(device), _POINTER_DEVICE, address)
-    device_type = _HOST if unknown else CUDA
-    return View(address, device_type, device.value, dtypes.code_of(dtype), contiguous, read_only)
+    return View(address, _HOST if unknown else CUDA, device.value, *contents)
 
 
 def _unreadable(array: object, error: Exception) -> MismatchError:
@@ -160,6 +166,25 @@ def check(
             f"{given} that starts {excess} bytes past a multiple of {parameter.alignment}",
             "start the view at an aligned item, or copy it",
         )
+
+
+def checked_row(view: View, parameter: Parameter) -> tuple[int, ...]:
+    """The last axes of an array of a fit dtype, once they are those that the parameter states."""
+    if not parameter.extents or not parameter.item_size:
+        return ()
+    *outer, last = parameter.extents
+    # A vector's lanes, or a struct's bytes, may have an axis of their own or share the last.
+    lanes = parameter.item_size // dtypes.size_of(view.dtype)
+    rows = [(*outer, last, lanes), (*outer, last * lanes)] if lanes > 1 else [parameter.extents]
+    for row in rows:
+        if view.shape[-len(row) :] == row:
+            return row
+    wanted = " or ".join(f"[..., {', '.join(map(str, it))}]" for it in rows)
+    raise MismatchError(
+        f"{dtypes.name_of(view.dtype)}{list(view.shape)}",
+        f"pass an array of shape {wanted}",
+        "wrap it in cukiln.pointer() to reinterpret its bytes",
+    )
 
 
 def _accepts(parameter: Parameter, dtype: int) -> bool:

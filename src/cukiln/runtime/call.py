@@ -27,7 +27,8 @@ def mismatch(kernel: KernelInfo, index: int, error: MismatchError) -> ArgumentEr
 class Call:
     """One call's arguments, checked on construction.
 
-    `approved` has the dtype of each array that passed, for the native launcher to remember.
+    `approved` has the dtype of each array that passed, and the last axes that its parameter
+    fixes, for the native launcher to remember.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class Call:
                 evidence=kernel.signature,
                 fix="unpack them with *" if is_packed else "pass one for each parameter",
             )
-        self.approved: list[tuple[int, int]] = []
+        self.approved: list[tuple[int, int, tuple[int, ...]]] = []
         self._kernel, self._device = kernel, device
         self._arguments = list(arguments)
         self._is_explicit = stream is not None
@@ -102,7 +103,7 @@ class Call:
             home = _launcher.read_stream(framework, self._device.index)
             self._homes.setdefault(stream_handle(home), []).append(array)
         if not any_dtype:
-            self.approved.append((index, view.dtype))
+            self.approved.append((index, view.dtype, arrays.checked_row(view, parameter)))
         return view.address
 
     def _view_outside_frameworks(self, array: Any) -> arrays.View:

@@ -8,9 +8,9 @@ from ctypes import c_void_p
 from typing import Any, NoReturn
 
 from cukiln.binary.signature import KernelInfo
-from cukiln.errors import ArgumentError, InputError, LaunchError
+from cukiln.errors import InputError, LaunchError
 from cukiln.log import switched_on
-from cukiln.runtime import _launcher, lifetimes, status, values
+from cukiln.runtime import _launcher, keywords, lifetimes, status, values
 from cukiln.runtime._launcher import Launch
 from cukiln.runtime.arrays import ANY_DTYPE
 from cukiln.runtime.call import Call, mismatch
@@ -54,15 +54,17 @@ class Kernel(_launcher.Kernel):
         self.device = device
         self._attributes: dict[FunctionAttribute, int] = {}
         self._codes: list[Resource] = []  # all that it has run: a captured graph may hold any
+        self._places = keywords.places_of(info)
         context = device._context
         parameters = [
             (
                 values.native_kind(it),
                 it.size,
                 it.alignment if it.takes_arrays else 0,
-                it.takes_arrays,
+                it.takes_arrays and not it.extents,
                 not it.const,
                 it.dtype in ANY_DTYPE,
+                it.extents,
             )
             for it in info.parameters
         ]
@@ -214,20 +216,17 @@ class Kernel(_launcher.Kernel):
         except values.MismatchError as error:
             raise mismatch(self.info, index, error) from None
 
-    def _refuse_keywords(self, keywords: dict[str, object]) -> NoReturn:
-        raise ArgumentError(
-            f"{self.info.name} takes its arguments by position, not as {', '.join(keywords)}",
-            cause="argument-mismatch",
-            evidence=self.info.signature,
-            fix="pass them in order; configure() takes the stream and shared memory",
-        )
+    def _launch_by_name(
+        self, launch: Launch, arguments: tuple[object, ...], names: tuple[str, ...]
+    ) -> None:
+        launch(*keywords.in_order(self.info, self._places, arguments, names))
 
     def _launch_checked(self, launch: Launch, settings: Any, arguments: tuple[object, ...]) -> None:
         explicit = settings if isinstance(settings, Settings) else Settings((), ())
         with self.device._context as driver:
             call = Call(self.info, self.device, arguments, explicit.stream)
-            for index, dtype in call.approved:
-                self._approve(index, dtype)
+            for index, dtype, row in call.approved:
+                self._approve(index, dtype, row)
             stream = call.stream
             if recording := this_thread.recording:
                 recording.require_frameworks()

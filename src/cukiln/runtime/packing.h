@@ -25,6 +25,7 @@ typedef struct {
     uint32_t dtype;              // the last one that Python approved
     PyObject *type, *framework;  // of the last array passed; `frameworks` keeps both alive
     DLExchangeTable *table;
+    PyObject *row;  // for a pointer to an array: the last axes that go with `dtype`. Else NULL
 } Parameter;
 
 typedef struct {
@@ -70,6 +71,7 @@ typedef enum { FAILED = -1, UNUSUAL, PACKED } Outcome;
 
 static PyTypeObject *MemoryType, *RelaxedType, *DescriptorType;
 static PyObject *frameworks;  // array type -> Framework, filled by Python
+static PyObject *shape_name;
 
 // Python will meet the same error again and explain it; an interrupt must get through.
 static Outcome leave_to_python(void) {
@@ -143,6 +145,32 @@ static Outcome pack_descriptor(Kernel *kernel, Parameter *parameter, Descriptor 
     return outcome == PACKED && address != value->address ? UNUSUAL : outcome;
 }
 
+static bool ends_with(PyObject *shape, PyObject *row) {
+    if (!PyTuple_Check(shape)) return false;
+    Py_ssize_t skipped = PyTuple_GET_SIZE(shape) - PyTuple_GET_SIZE(row);
+    bool same = skipped >= 0;
+    for (Py_ssize_t axis = 0; same && axis < PyTuple_GET_SIZE(row); axis++) {
+        PyObject *extent = PyTuple_GET_ITEM(shape, skipped + axis);
+        same = PyLong_CheckExact(extent) &&
+               PyObject_RichCompareBool(extent, PyTuple_GET_ITEM(row, axis), Py_EQ) == 1;
+    }
+    return same;
+}
+
+// A pointer to an array. It is kept out of line, so that other parameters pay nothing for it.
+Py_NO_INLINE static Outcome pack_rows(Kernel *kernel, Parameter *parameter, PyObject *value,
+                                      uint64_t *address, Affinity *affinity) {
+    Relaxed *relaxed = Py_IS_TYPE(value, RelaxedType) ? (Relaxed *)value : NULL;
+    if (value != Py_None && !(relaxed && relaxed->any_dtype)) {
+        PyObject *shape = PyObject_GetAttr(relaxed ? relaxed->target : value, shape_name);
+        if (!shape) return leave_to_python();
+        bool fits = ends_with(shape, parameter->row);
+        Py_DECREF(shape);
+        if (!fits) return UNUSUAL;
+    }
+    return pack_pointer(kernel, parameter, value, address, affinity);
+}
+
 static bool pack_number(const Parameter *parameter, PyObject *value, char *slot) {
     long long integer = 0;
     bool is_integer = PyLong_CheckExact(value) || PyBool_Check(value);
@@ -199,6 +227,8 @@ static Outcome pack(Kernel *kernel, PyObject *const *arguments, void **slots, Af
             continue;
         else if (PyObject_TypeCheck(value, DescriptorType))
             outcome = pack_descriptor(kernel, parameter, (Descriptor *)value, slot, affinity);
+        else if (parameter->row)
+            outcome = pack_rows(kernel, parameter, value, (uint64_t *)slot, affinity);
         else
             outcome = pack_in_python(kernel, index, value, slot);
     }

@@ -23,7 +23,7 @@ class MismatchError(Exception):
 def native_kind(parameter: Parameter) -> str:
     """The letter by which the native launcher knows how to pack this parameter itself."""
     if parameter.pointer:
-        return "p"
+        return "x" if parameter.extents else "p"
     if parameter.dtype in VAGUE_DTYPES:
         is_native = parameter.size in (4, 8)
         return "x" if not is_native else "n" if parameter.dtype == "integer" else "?"

@@ -34,18 +34,24 @@ static View view_of(const DLTensor *tensor, uint64_t flags) {
 }
 
 // The capsule is left unconsumed, so dropping it releases the export.
-static int read_capsule(PyObject *capsule, View *view) {
-    if (PyCapsule_IsValid(capsule, "dltensor")) {
-        *view = view_of(PyCapsule_GetPointer(capsule, "dltensor"), 0);
-        return 0;
-    }
+static const DLTensor *tensor_in(PyObject *capsule, uint64_t *flags) {
+    *flags = 0;
+    if (PyCapsule_IsValid(capsule, "dltensor")) return PyCapsule_GetPointer(capsule, "dltensor");
     DLVersionedTensor *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
-    if (!versioned) return -1;
+    if (!versioned) return NULL;
     if (versioned->major != 1) {
         PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", versioned->major);
-        return -1;
+        return NULL;
     }
-    *view = view_of(&versioned->tensor, versioned->flags);
+    *flags = versioned->flags;
+    return &versioned->tensor;
+}
+
+static int read_capsule(PyObject *capsule, View *view) {
+    uint64_t flags;
+    const DLTensor *tensor = tensor_in(capsule, &flags);
+    if (!tensor) return -1;
+    *view = view_of(tensor, flags);
     return 0;
 }
 

@@ -27,7 +27,7 @@ class LenientKernel(Kernel):
 
     def __init__(self, module: Module, info: KernelInfo, cupy: Any) -> None:
         parameters = tuple(
-            replace(it, dtype="void", alignment=0, const=True) if it.pointer else it
+            replace(it, dtype="void", alignment=0, const=True, extents=()) if it.pointer else it
             for it in info.parameters
         )
         super().__init__(replace(info, parameters=parameters), module._code, module.device)

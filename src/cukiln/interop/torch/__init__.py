@@ -8,8 +8,9 @@ import torch
 
 from cukiln.interop.torch.backward import Backward
 from cukiln.interop.torch.operator import Operator
-from cukiln.interop.torch.rules import python_name, refusal
+from cukiln.interop.torch.rules import refusal
 from cukiln.runtime.kernel import Kernel
+from cukiln.runtime.keywords import python_name
 
 __all__ = ["custom_op"]
 

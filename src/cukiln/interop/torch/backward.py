@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cukiln.interop.torch.operator import Operator
-from cukiln.interop.torch.rules import Rule, python_name, refusal
+from cukiln.interop.torch.rules import Rule, refusal
+from cukiln.runtime.keywords import python_name
 
 
 class Backward:

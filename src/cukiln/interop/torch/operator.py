@@ -8,8 +8,9 @@ import torch
 
 from cukiln.binary.signature import VAGUE_DTYPES, Parameter
 from cukiln.errors import nearest
-from cukiln.interop.torch.rules import Rule, python_name, refusal
+from cukiln.interop.torch.rules import Rule, refusal
 from cukiln.runtime.kernel import Kernel
+from cukiln.runtime.keywords import python_name
 
 
 class Operator:

@@ -1,7 +1,6 @@
 """What a user says about an operator, in the names of the kernel's parameters."""
 
 import inspect
-import keyword
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -30,11 +29,6 @@ class Rule:
         if not self._is_function:
             return self._given
         return self._given(**{it: values[it] for it in self.needs})
-
-
-def python_name(name: object) -> str:
-    """`in_` for `in`, as neither a function nor a schema can name a keyword."""
-    return f"{name}_" if keyword.iskeyword(str(name)) else str(name)
 
 
 def refusal(name: str, evidence: str, *fix: str) -> InputError:
