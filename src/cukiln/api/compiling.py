@@ -1,7 +1,7 @@
 """`compile`, `compile_many` and `jit`: source to a build, and on to a module."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from cukiln.api.orders import Settings, Sources, order_of, task_of, terms_of
 from cukiln.api.settings import machine_of, pin_of
@@ -77,13 +77,33 @@ def compile(
     return all_or_error(tasks, produce_all(tasks, f"Compiling {order.name}"))
 
 
+@overload
+def compile_many(
+    jobs: Iterable[Mapping[str, Any]],
+    *,
+    executor: "Executor | None" = None,
+    return_exceptions: Literal[False] = False,
+    **shared: Any,
+) -> "list[Build]": ...
+
+
+@overload
+def compile_many(
+    jobs: Iterable[Mapping[str, Any]],
+    *,
+    executor: "Executor | None" = None,
+    return_exceptions: bool,
+    **shared: Any,
+) -> "list[Build | Error]": ...
+
+
 def compile_many(
     jobs: Iterable[Mapping[str, Any]],
     *,
     executor: "Executor | None" = None,
     return_exceptions: bool = False,
     **shared: Any,
-) -> "list[Build | Error]":
+) -> "list[Build] | list[Build | Error]":
     """Compile in parallel. Each job is a dict of `compile`'s arguments, laid over the `shared`.
 
     `executor` is any `concurrent.futures.Executor`; the default is this machine's cores. Its
