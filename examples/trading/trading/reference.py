@@ -149,7 +149,8 @@ class _Accounts:
         exposure, close = self.exposure + change, self.market.moves[bars, 3]
         gain = exposure * close - change * price - self.market.fee * np.abs(change)
         r = np.where(live, np.maximum(gain, -1), 0)
-        reward = np.where(live, (b * (r - a) - a * (r * r - b) / 2) / self.variance**1.5, 0)
+        s = self.variance + a**2
+        reward = np.where(live, (s * (r - a) - a * (r * r - s) / 2) / self.variance**1.5, 0)
 
         self.a = np.where(live, a + (r - a) / 100, a)
         self.b = np.where(live, b + (r * r - b) / 100, b)

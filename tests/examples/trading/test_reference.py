@@ -254,7 +254,7 @@ def test_reward_is_the_derivative_of_the_moving_sharpe_ratio():
 
 def test_the_variance_floor_holds_after_a_long_idle_spell():
     run = trade([FLAT] * 300 + [LONG], closes(*[0.01] * 301))
-    assert run.rewards[-1] == approx(1e-4 * 0.99**300 * 0.01 / 0.0025**3)
+    assert run.rewards[-1] == approx(0.01 / 0.0025)
 
 
 def test_following_moves_the_account_but_keeps_the_networks_own_choices():

@@ -1,0 +1,1 @@
+"""A reinforcement-learning trading pipeline that lives on the GPU. See README.md."""

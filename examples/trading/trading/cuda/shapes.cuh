@@ -1,0 +1,88 @@
+// Every size, from the defines. None has a default: a guess would read the trainer's arrays wrongly.
+#pragma once
+#include <cuda_bf16.h>
+
+#include "actions.cuh"
+
+#ifndef STATE_DIM
+#error "STATE_DIM must be defined: 48, or 56 with order flow"
+#endif
+#ifndef MARKET_DIM
+#error "MARKET_DIM must be defined: the number of market features"
+#endif
+#ifndef PORTFOLIO_DIM
+#error "PORTFOLIO_DIM must be defined: the number of portfolio features"
+#endif
+#ifndef FLOW_DIM
+#error "FLOW_DIM must be defined: the number of order-flow features, or 0"
+#endif
+#ifndef HIDDEN
+#error "HIDDEN must be defined: the width of the hidden layers"
+#endif
+#ifndef ATOMS
+#error "ATOMS must be defined: the number of returns in a C51 distribution"
+#endif
+#ifndef VALUE_LIMIT
+#error "VALUE_LIMIT must be defined: the return of the last atom"
+#endif
+#ifndef BRANCHES
+#error "BRANCHES must be defined: 1, or 2 to choose the order type as well"
+#endif
+
+using bf16 = __nv_bfloat16;
+
+__device__ constexpr int divide_up(int count, int by) { return (count + by - 1) / by; }
+__device__ constexpr int larger(int a, int b) { return a > b ? a : b; }
+__device__ constexpr int smaller(int a, int b) { return a < b ? a : b; }
+
+constexpr int kLanes = 32;
+constexpr int kFragment = 16;     // a side of the tensor cores' product
+constexpr int kTeam = kFragment;  // episodes in a block, and so its warps
+constexpr int kThreads = kTeam * kLanes;
+
+constexpr int kOrderTypes = BRANCHES == 2 ? 2 : 0;
+constexpr int kChoices = kLevels + kOrderTypes;
+
+static_assert(PORTFOLIO_DIM == 3, "the portfolio features are exposure, Sharpe ratio and drawdown");
+static_assert(STATE_DIM == 8 * divide_up(MARKET_DIM + PORTFOLIO_DIM + FLOW_DIM, 8),
+              "STATE_DIM must be the sum of the features, padded to a multiple of 8");
+static_assert(HIDDEN > 0 && HIDDEN % kFragment == 0, "HIDDEN must be a multiple of 16");
+static_assert(ATOMS >= 2 && (BRANCHES == 1 || BRANCHES == 2));
+
+// Added to rows that the tensor cores read, so that those start in different banks.
+constexpr int kSkew = 8;
+
+// Where a layer lies in the weights, the biases and the noise. architecture.py has the same layout.
+struct Layer {
+  int inputs, outputs, first_weight, first_bias, first_noise;
+
+  __device__ constexpr int depth() const { return kFragment * divide_up(inputs, kFragment); }
+  // An output's means, then its noise scales.
+  __device__ constexpr int row() const { return 2 * depth() + kSkew; }
+
+  __device__ constexpr Layer followed_by(int width) const {
+    return {outputs, width, first_weight + outputs * row(), first_bias + 2 * outputs,
+            first_noise + inputs + outputs};
+  }
+};
+
+constexpr int kLayers = 3;
+
+// layer(kLayers) marks where the last one ends.
+__device__ constexpr Layer layer(int index) {
+  if (index == 0) return {STATE_DIM, HIDDEN, 0, 0, 0};
+  return layer(index - 1).followed_by(index == kLayers - 1 ? (1 + kChoices) * ATOMS : HIDDEN);
+}
+
+constexpr int kFirstBias = layer(kLayers).first_weight, kBiases = layer(kLayers).first_bias;
+
+// The kernels take pointers to these, so cukiln checks each array's last axis at launch.
+using Weights = bf16[kFirstBias + kBiases];
+using Noise = bf16[layer(kLayers).first_noise];
+using State = bf16[STATE_DIM];
+using Values = float[kChoices];
+using MarketRow = float[MARKET_DIM];
+using FlowRow = float[larger(FLOW_DIM, 1)];
+
+__device__ inline int lane() { return threadIdx.x % kLanes; }
+__device__ inline int warp() { return threadIdx.x / kLanes; }
