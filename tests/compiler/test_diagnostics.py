@@ -126,3 +126,11 @@ def test_recursion_is_over_every_stack_budget(toolkit):
 )
 def test_folding_keeps_the_count_of_any_log(lines):
     assert sum(it.count for it in parse_log("\n".join(lines))) == sum("error" in it for it in lines)
+
+
+@pytest.mark.parametrize("macro", ["INFINITY", "M_PI_2", "M_2_SQRTPI", "FLT_MAX", "INT_MAX"])
+def test_standard_macro_without_its_header_gets_an_include_that_works(macro):
+    source = f"__global__ void fill(float* out) {{ *out = {macro}; }}"
+    (only,) = errors_of(failure(source))
+    assert only.cause == "header-missing"
+    assert cukiln.compile(f"{only.fix}\n{source}", "sm_90").kernels["fill"]

@@ -22,6 +22,12 @@ _ONLY_ON = {
 }
 # The most shared memory that a block can opt in to, in KiB, from each target on.
 _MOST_SHARED = {0: 48, 70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 90: 227, 120: 99}
+# Standard macros that a source written for nvcc may use without their header.
+_MACROS = {
+    "cmath": r"INFINITY|NAN|M_(?:[12]_)?(?:E|PI|LN|LOG|SQRT)[0-9_E]*",
+    "cfloat": r"(?:FLT|DBL)_(?:EPSILON|MIN|MAX)",
+    "climits": r"U?(?:INT|LONG|LLONG|SHRT)_(?:MIN|MAX)",
+}
 _VARIANT = "give other GPUs another path: #if on __CUDA_ARCH__, or a Variant with a condition"
 
 _Cure = tuple[str, list[str]]
@@ -86,6 +92,12 @@ _TRAPS = [
     _Trap(
         r"requires PTX ISA \.version ([0-9.]+)",
         _always("needs-newer-toolkit", r"install a toolkit that writes PTX \1 or later"),
+    ),
+    *(
+        _Trap(
+            f'identifier "({names})" is undefined', _always("header-missing", f"#include <{name}>")
+        )
+        for name, names in _MACROS.items()
     ),
     _Trap(r"too much shared data \((0x\w+) bytes, (0x\w+) max\)", _too_much_shared),
     _Trap(
