@@ -267,3 +267,22 @@ def test_sanitizer_names_the_source_line(tmp_path, switch, as_file):
     place = re.search(r"at fill.* in (/\S+):(\d+)", result.stdout)
     assert place, result.stdout
     assert "out[1 << 20]" in Path(place[1]).read_text().splitlines()[int(place[2]) - 1]
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_sanitizer_finds_no_error_in_cukilns_own_calls():
+    result = python(
+        f"""
+        import cukiln
+        out, fill = cukiln.Buffer(1, "int32"), cukiln.jit({FILL!r})["fill"]
+        with cukiln.capture() as graph:
+            fill[1, 1](out, 7)
+        graph.replay()
+        fill.configure(1, 1, stream=cukiln.Stream())(out, 7)
+        print(out.numpy())
+        """,
+        prefix=["compute-sanitizer", "--target-processes", "application-only"],
+    )
+    if "not supported" in result.stdout:
+        pytest.skip("compute-sanitizer does not support this machine")
+    assert "[7]" in result.stdout and "ERROR SUMMARY: 0 errors" in result.stdout, result.stdout

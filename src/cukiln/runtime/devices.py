@@ -159,8 +159,11 @@ def device(index: "int | Device | None" = None) -> Device:
     driver = load_driver()
     driver.start()
     if index is None:
-        current = c_int()
-        index = 0 if driver.attempt("cuCtxGetDevice", byref(current)) else current.value
+        # compute-sanitizer reports every failed call, so the device is asked for only if it is set.
+        context, current = c_void_p(), c_int()
+        driver.attempt("cuCtxGetCurrent", byref(context))
+        unset = not context or driver.attempt("cuCtxGetDevice", byref(current))
+        index = 0 if unset else current.value
     return _device(driver, whole_number("device", index))
 
 

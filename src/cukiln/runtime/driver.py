@@ -26,6 +26,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "cuDeviceGetName": (c_char_p, c_int, c_int),
     "cuDeviceGetAttribute": (_INT, c_int, c_int),
     "cuDevicePrimaryCtxRetain": (_HANDLE, c_int),
+    "cuCtxGetCurrent": (_HANDLE,),
     "cuCtxGetDevice": (_INT,),
     "cuCtxPushCurrent_v2": (c_void_p,),
     "cuCtxPopCurrent_v2": (_HANDLE,),
