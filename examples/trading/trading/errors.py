@@ -7,3 +7,7 @@ class TradingError(Exception):
 
 class InputError(TradingError):
     """A file or a setting cannot be used."""
+
+
+class GradientCollapse(TradingError):
+    """The network can learn no more."""

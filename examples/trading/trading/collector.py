@@ -1,0 +1,75 @@
+"""Rolls out a batch of episodes in one launch."""
+
+from typing import NamedTuple
+
+import torch
+
+from trading import gpu
+from trading.architecture import Architecture
+from trading.kernels import Kernels
+from trading.market import Market
+from trading.network import noise_from
+from trading.settings import Settings
+
+
+class Episodes(NamedTuple):
+    """Each has a row an episode. `states` has one step more, and `returns` are the n-step ones."""
+
+    states: torch.Tensor
+    actions: torch.Tensor
+    rewards: torch.Tensor
+    returns: torch.Tensor
+
+    @classmethod
+    def empty(cls, architecture: Architecture, count: int, steps: int) -> "Episodes":
+        states = gpu.empty(count, steps + 1, architecture.state_width, dtype=torch.bfloat16)
+        actions = gpu.empty(count, steps, dtype=torch.uint8)
+        return cls(states, actions, gpu.empty(count, steps), gpu.empty(count, steps))
+
+
+class Chance(NamedTuple):
+    """All that is random in a rollout. Given it, any implementation plays the same episodes."""
+
+    starts: torch.Tensor
+    noise: torch.Tensor
+    draws: torch.Tensor
+
+    @classmethod
+    def draw(cls, settings: Settings, starts: range, generator: torch.Generator) -> "Chance":
+        architecture, count = settings.architecture, settings.episodes
+        source = {"generator": generator, "device": generator.device}
+        return cls(
+            torch.randint(starts.start, starts.stop, (count,), dtype=torch.int32, **source),
+            noise_from(torch.randn(count, architecture.noise_count, **source).bfloat16()),
+            torch.rand(count, settings.steps, len(architecture.branches), **source),
+        )
+
+
+class Collector:
+    def __init__(self, kernels: Kernels, market: Market, settings: Settings) -> None:
+        self._launch = kernels.warp_each("collect", settings.episodes)
+        self._fixed = market.view | market.terms
+        for name in ("episodes", "steps", "n_step", "discount"):
+            self._fixed[name] = getattr(settings, name)
+
+    def collect(
+        self,
+        weights: torch.Tensor,
+        chance: Chance,
+        epsilon: float,
+        into: Episodes,
+        values: torch.Tensor | None = None,
+    ) -> None:
+        """`values`, if given, gets each step's Q-values.
+
+        The weights are read where they lie. cukiln refuses any but bfloat16 ones of the right
+        length, and states of another width.
+        """
+        self._launch(
+            weights=weights,
+            epsilon=epsilon,
+            values=values,
+            **chance._asdict(),
+            **into._asdict(),
+            **self._fixed,
+        )

@@ -1,0 +1,48 @@
+"""The equity and learning curves of a run."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from trading.results import Run
+from trading.saving import replacing
+from trading.settings import Settings
+
+_CURVES = {
+    "loss": "Cross-entropy loss",
+    "gradient": "Norm of the first layer's gradient",
+    "reward": "Reward a step, while exploring",
+    "sharpe": "Sharpe ratio of a bar, in the coming fold",
+}
+
+
+def equity(run: Run, settings: Settings) -> Figure:
+    """The windows are laid end to end, though each starts with no position."""
+    figure = Figure(figsize=(9, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for name, evaluation in run.evaluations.items():
+        growth = np.cumprod(1 + evaluation.returns.ravel().astype(np.float64))
+        axes.plot(np.insert(growth, 0, 1), label=name, linewidth=1)
+    for fold in range(1, settings.folds):
+        axes.axvline(fold * len(growth) / settings.folds, color="grey", linestyle=":")
+    axes.set(title="Out of sample, after costs. A dotted line starts a fold", yscale="log")
+    axes.set(xlabel="Bars traded", ylabel="Equity")
+    axes.legend()
+    return figure
+
+
+def learning(run: Run, settings: Settings) -> Figure:
+    figure = Figure(figsize=(9, 6), layout="constrained")
+    for name, title in _CURVES.items():
+        axes = figure.add_subplot(2, 2, len(figure.axes) + 1, title=title, xlabel="Round")
+        values = [getattr(it, name) for it in run.rounds]
+        axes.plot(range(1, len(values) + 1), values, marker=".")
+        for fold in range(1, settings.folds):
+            axes.axvline(fold * settings.rounds + 0.5, color="grey", linestyle=":")
+    return figure
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format="png", dpi=110)

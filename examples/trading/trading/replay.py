@@ -1,0 +1,73 @@
+"""Prioritised replay, on the GPU. The collector writes straight into it."""
+
+from typing import NamedTuple
+
+import torch
+
+from trading import gpu
+from trading.collector import Episodes
+from trading.settings import Settings
+
+_ALPHA = 0.5
+# Priorities are integers, since PyTorch's running sum of floats differs from run to run.
+_UNIT = 2**16
+
+
+class Batch(NamedTuple):
+    """`discounts` apply to the value of `next_states`, and `weights` undo the sampling's bias."""
+
+    indices: torch.Tensor
+    states: torch.Tensor
+    actions: torch.Tensor
+    returns: torch.Tensor
+    discounts: torch.Tensor
+    next_states: torch.Tensor
+    weights: torch.Tensor
+
+
+class Replay:
+    """It keeps whole episodes, so each state is stored once."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        count = settings.replay_rounds * settings.episodes
+        self.episodes = Episodes.empty(settings.architecture, count, settings.steps)
+        self.priorities = gpu.empty(count, settings.steps, dtype=torch.int64)
+        for tensor in self.tensors():
+            tensor.zero_()
+
+    def tensors(self) -> list[torch.Tensor]:
+        return [*self.episodes, self.priorities]
+
+    def room_for(self, round_: int) -> Episodes:
+        """The place of the oldest round, for this one to fill. It gets the highest priority."""
+        first = round_ % self._settings.replay_rounds * self._settings.episodes
+        rows = slice(first, first + self._settings.episodes)
+        self.priorities[rows] = self.priorities.max().clamp(min=_UNIT)
+        return Episodes(*(it[rows] for it in self.episodes))
+
+    def sample(self, uniform: torch.Tensor, beta: torch.Tensor) -> Batch:
+        """For each uniform number, a transition from its own equal share of the total priority."""
+        priorities, count, steps = self.priorities.flatten(), len(uniform), self._settings.steps
+        ends = priorities.cumsum(0)
+        shares = (torch.arange(count, device=ends.device) + uniform) / count
+        points = (shares * ends[-1]).long().minimum(ends[-1] - 1)
+        indices = torch.searchsorted(ends, points, right=True)
+
+        episode, step = indices // steps, indices % steps
+        ahead = (steps - step).clamp(max=self._settings.n_step)
+        weights = priorities[indices].float() ** -beta
+        return Batch(
+            indices,
+            self.episodes.states[episode, step],
+            self.episodes.actions[episode, step].long(),
+            self.episodes.returns[episode, step],
+            torch.full_like(weights, self._settings.discount) ** ahead,
+            self.episodes.states[episode, step + ahead],
+            weights / weights.max(),
+        )
+
+    def reprioritise(self, indices: torch.Tensor, losses: torch.Tensor) -> None:
+        # A diverged loss must not overflow the sum before the trainer halts on it.
+        priorities = (losses**_ALPHA * _UNIT).nan_to_num().clamp(1, 2**10 * _UNIT).long()
+        self.priorities.view(-1).scatter_reduce_(0, indices, priorities, "amax", include_self=False)

@@ -1,0 +1,96 @@
+"""A particle swarm over network sizes and rates."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pymoo.algorithms.soo.nonconvex.pso import PSO
+from pymoo.core.problem import Problem
+from pymoo.core.termination import NoTermination
+
+from trading.architecture import Architecture
+from trading.errors import GradientCollapse
+from trading.memory import estimate_bytes
+from trading.results import Metrics
+from trading.score import Score, score
+from trading.settings import Settings
+
+# Sizes are few, since each pair is a compile. Rates are searched on a logarithmic scale.
+SIZES = {"hidden": (64, 128, 256), "atoms": (21, 51)}
+RATES = {"learning_rate": (1e-4, 1e-2), "target_rate": (0.01, 0.5), "epsilon_floor": (0.01, 0.3)}
+SWARM = 8
+_NO_SCORE = -1e6  # the swarm subtracts scores, so this must be finite
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`outcome` is `scored`, `pruned` for its memory, or `collapsed`."""
+
+    settings: Settings
+    estimated_bytes: int
+    outcome: str
+    score: Score | None = None
+
+    @property
+    def total(self) -> float:
+        return self.score.total if self.score else _NO_SCORE
+
+    @property
+    def choices(self) -> dict[str, float]:
+        sizes = {name: getattr(self.settings.architecture, name) for name in SIZES}
+        return sizes | {name: getattr(self.settings, name) for name in RATES}
+
+
+def settings_at(position: Sequence[float], base: Settings) -> Settings:
+    """A particle flies in the unit cube, with an axis for each size and then each rate."""
+    axes = dict(zip([*SIZES, *RATES], position, strict=True))
+    hidden, atoms = (it[min(int(axes[name] * len(it)), len(it) - 1)] for name, it in SIZES.items())
+    changes: dict[str, object] = {
+        name: float(f"{math.exp(np.interp(axes[name], (0, 1), np.log(ends))):.2g}")
+        for name, ends in RATES.items()
+    }
+    changes["architecture"] = replace(base.architecture, hidden=hidden, atoms=atoms)
+    return replace(base, **changes)  # type: ignore[arg-type]
+
+
+def search(
+    base: Settings,
+    trials: int,
+    *,
+    bars: int,
+    memory_bytes: int,
+    prepare: Callable[[list[Architecture]], object],
+    evaluate: Callable[[Settings], Metrics],
+) -> Iterator[Trial]:
+    """Exactly `trials` trials: the last generation is cut short if it must be.
+
+    `prepare` gets all that a generation will run, to compile at once. A collapse is a trial's
+    outcome. Any other failure ends the search.
+    """
+
+    def fits(settings: Settings) -> bool:
+        return estimate_bytes(settings, bars) <= memory_bytes
+
+    def attempt(settings: Settings) -> Trial:
+        needed = estimate_bytes(settings, bars)
+        if not fits(settings):
+            return Trial(settings, needed, "pruned")
+        try:
+            metrics = evaluate(settings)
+        except GradientCollapse:
+            return Trial(settings, needed, "collapsed")
+        return Trial(settings, needed, "scored", score(metrics, settings.architecture.actions))
+
+    cube = Problem(n_var=len(SIZES) + len(RATES), n_obj=1, xl=0.0, xu=1.0)
+    swarm = PSO(pop_size=SWARM).setup(cube, termination=NoTermination(), seed=base.seed)
+    for left in range(trials, 0, -SWARM):
+        particles = swarm.ask()
+        generation = [settings_at(it, base) for it in particles.get("X")[:left]]
+        prepare([it.architecture for it in generation if fits(it)])
+        costs = []
+        for settings in generation:
+            yield (trial := attempt(settings))
+            costs.append([-trial.total])
+        if left > SWARM:
+            swarm.tell(infills=particles.set("F", np.array(costs)))

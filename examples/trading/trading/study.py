@@ -1,0 +1,47 @@
+"""What several seeds' runs show together."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from trading.bars import Bars
+from trading.features import next_moves
+from trading.folds import plan
+from trading.results import Run
+from trading.settings import Settings
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+def interval(samples: Sequence[float]) -> Interval:
+    """Student's 95% interval for the mean."""
+    mean = float(np.mean(samples))
+    reach = float(stats.t.ppf(0.975, len(samples) - 1) * stats.sem(samples))
+    return Interval(mean, mean - reach, mean + reach)
+
+
+def earnings(run: Run, bars: Bars, settings: Settings) -> dict[str, float]:
+    """The mean return of a bar, in basis points.
+
+    Costs could hide a leak from the future. So `policy before costs` is what its exposures would
+    earn if each were taken, for free, at the close that it was chosen on.
+    """
+    earned = {name: it.returns.mean() for name, it in run.evaluations.items()}
+    for baseline in ("random", "buy-and-hold"):
+        earned[f"policy over {baseline}"] = earned["policy"] - earned[baseline]
+    exposures = run.evaluations["policy"].exposures
+    first = plan(len(bars), settings)[0].boundary
+    moves = next_moves(bars)[first : first + exposures.size, -1].reshape(exposures.shape)
+    earned["policy before costs"] = (exposures * moves).mean()
+    return {name: 1e4 * float(it) for name, it in earned.items()}
+
+
+def summarise(seeds: Sequence[dict[str, float]]) -> dict[str, Interval]:
+    """The seed is the unit, as one run's windows share a policy and are not independent."""
+    return {name: interval([it[name] for it in seeds]) for name in seeds[0]}

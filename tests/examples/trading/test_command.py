@@ -1,0 +1,65 @@
+"""What the command says when it cannot start."""
+
+import sys
+from importlib.util import find_spec
+
+import pytest
+from support.examples import failure, run
+from support.trading import FOLDER
+from trading.cli.app import main
+
+
+@pytest.fixture
+def refusal(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows = "".join(f"{10 + it},{12 + it},{9 + it},{11 + it},5\n" for it in range(99))
+    (tmp_path / "bars.csv").write_text("open,high,low,close,volume\n" + rows)
+
+    def refuse(*flags):
+        monkeypatch.setattr(sys, "argv", ["run.py", *flags])
+        with pytest.raises(SystemExit) as caught:
+            main()
+        assert [it.name for it in tmp_path.iterdir()] == ["bars.csv"]
+        status = caught.value.code
+        return (1, status) if isinstance(status, str) else (status, capsys.readouterr().err)
+
+    return refuse
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("train --window=5000", "--window must be from 2 to 4096, not 5000"),
+        ("train --fee=nan", "--fee must be from"),
+        ("train --hidden=100", "hidden must be a multiple of 16"),
+        ("train --episodes=1000000 --steps=99999", "--episodes times --steps"),
+        ("train --data=bars.csv", "99 bars are too few"),
+        ("train --data=bars.csv --order-flow", "bars.csv has none of them"),
+        ("train --data=bars.csv --signal=0", "--signal is for generated bars"),
+        ("train --data=absent\x1b[2J.csv", r"absent\x1b[2J.csv"),
+        ("train --resume=a --out=b", "takes no --out"),
+        ("search --bars=4000", "only the first half"),
+        ("search --hidden=64", "No such option"),
+        ("study --seeds=1", "--seeds"),
+    ],
+)
+def test_unusable_call_exits_2_with_its_cause(refusal, flags, words):
+    status, said = refusal(*flags.split())
+    assert status == 2 and words in said
+
+
+@pytest.mark.parametrize("command", ["train", "search", "study"])
+def test_no_gpu_is_an_error(refusal, command):
+    status, said = refusal(command, "--bars=8000")
+    assert status == 1 and "[driver-library-missing]" in said
+
+
+@pytest.mark.skipif(find_spec("torch") is not None, reason="needs PyTorch to be absent")
+def test_missing_pytorch_is_named(standin_library, tmp_path):
+    result = run(
+        FOLDER,
+        "train",
+        f"--out={tmp_path}",
+        LD_LIBRARY_PATH=standin_library.parent,
+    )
+    assert "requirements.txt" in failure(result)

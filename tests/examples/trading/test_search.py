@@ -1,0 +1,102 @@
+import math
+
+import numpy as np
+import pytest
+from trading.architecture import Architecture
+from trading.errors import GradientCollapse
+from trading.memory import estimate_bytes
+from trading.results import Metrics
+from trading.score import score
+from trading.search import RATES, SIZES, SWARM, search, settings_at
+from trading.settings import Settings
+
+import cukiln
+
+
+def metrics(**changes):
+    columns = dict.fromkeys(Metrics._fields, 0) | {"trades": 40, "distinct": 3} | changes
+    return Metrics(**{name: np.broadcast_to(it, 2).astype(float) for name, it in columns.items()})
+
+
+def best_at_a_thousandth(settings):
+    return metrics(sharpe=-abs(math.log10(settings.learning_rate) + 3))
+
+
+def trials_of(count, base=None, **changes):
+    keys = {"memory_bytes": 2**40, "prepare": list, "evaluate": best_at_a_thousandth} | changes
+    return list(search(base or Settings(), count, bars=10_000, **keys))
+
+
+@pytest.mark.parametrize("sharpe", [-0.2, 0, 0.2])
+@pytest.mark.parametrize("change", [{"trades": 39}, {"distinct": 2}, {"drawdown": 0.01}], ids=str)
+def test_each_term_moves_the_score_of_winners_and_losers(sharpe, change):
+    assert score(metrics(sharpe=sharpe, **change), 5).total < score(metrics(sharpe=sharpe), 5).total
+
+
+@pytest.mark.parametrize("sharpe", [-0.2, 0, 0.2])
+def test_steady_windows_beat_uneven_ones(sharpe):
+    uneven = metrics(sharpe=[sharpe - 0.1, sharpe + 0.1])
+    assert score(uneven, 5).total < score(metrics(sharpe=sharpe), 5).total
+
+
+def test_idling_loses_to_breaking_even_and_activity_does_not_excuse_losses():
+    idle, even = score(metrics(trades=0, distinct=1), 5), score(metrics(), 5)
+    churning = score(metrics(sharpe=-0.05, trades=500, distinct=5), 5)
+    assert churning.total < idle.total == 0 < even.total
+
+
+def test_corners_of_the_cube_are_the_ends_of_each_range():
+    base = Settings(Architecture(branching=True), batch=7)
+    for corner, end in ((0, 0), (1, -1)):
+        settings = settings_at([corner] * 5, base)
+        assert settings.architecture == Architecture(*(it[end] for it in SIZES.values()), True)
+        assert [getattr(settings, name) for name in RATES] == [it[end] for it in RATES.values()]
+        assert settings.batch == 7
+
+
+@pytest.mark.parametrize("count", [1, 2, SWARM - 1, SWARM, SWARM + 1, 3 * SWARM + 5])
+def test_any_count_of_trials_is_run_exactly(count):
+    generations = []
+    trials = trials_of(count, prepare=generations.append)
+    assert [it.outcome for it in trials] == ["scored"] * count
+    assert len(generations) == math.ceil(count / SWARM)
+    assert [it for each in generations for it in each] == [
+        it.settings.architecture for it in trials
+    ]
+
+
+def test_swarm_gathers_at_the_best_rate_and_repeats_with_its_seed():
+    trials = trials_of(8 * SWARM)
+    misses = [-it.score.sharpe for it in trials]
+    assert np.median(misses[-SWARM:]) < np.median(misses[:SWARM]) / 3
+    assert trials == trials_of(8 * SWARM)
+    assert trials[0].choices != trials_of(1, Settings(seed=1))[0].choices
+
+
+def test_trial_that_does_not_fit_is_neither_compiled_nor_run():
+    limit, prepared, run = estimate_bytes(Settings(Architecture(128, 21)), 10_000), [], []
+    evaluate = lambda settings: run.append(settings.architecture) or metrics()  # noqa: E731
+    trials = trials_of(20, memory_bytes=limit, prepare=prepared.extend, evaluate=evaluate)
+    assert {it.outcome for it in trials} == {"scored", "pruned"}
+    assert all((it.outcome == "pruned") == (it.estimated_bytes > limit) for it in trials)
+    assert prepared == run == [it.settings.architecture for it in trials if it.score]
+
+
+def test_swarm_survives_generations_with_no_score():
+    assert {it.outcome for it in trials_of(3 * SWARM, memory_bytes=1)} == {"pruned"}
+
+
+def test_collapse_is_an_outcome():
+    def evaluate(settings):
+        if settings.learning_rate > 1e-3:
+            raise GradientCollapse
+        return metrics()
+
+    trials = trials_of(SWARM + 1, evaluate=evaluate)
+    assert {it.outcome for it in trials} == {"scored", "collapsed"}
+    assert max(trials, key=lambda it: it.total).outcome == "scored"
+
+
+def test_gpu_failure_ends_the_search():
+    with pytest.raises(cukiln.DriverError):
+        trials_of(3, evaluate=lambda _: cukiln.device())

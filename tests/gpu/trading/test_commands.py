@@ -1,0 +1,98 @@
+"""The command, as a user runs it."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from support.examples import failure, run
+from support.trading import FOLDER, SMALL_FLAGS
+from trading.synthetic import generate
+
+pytestmark = pytest.mark.gpu
+pytest.importorskip("torch")
+
+FLAGS = [*SMALL_FLAGS, "--bars=4000"]
+
+
+def success(*flags):
+    result = run(FOLDER, *flags)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_one_command_leaves_results_and_plots_and_a_second_compiles_nothing(tmp_path, cache):
+    bars = generate(4000, 0)
+    columns = {name: it for name, it in vars(bars).items() if name != "flow"}
+    pd.DataFrame(columns | vars(bars.flow)).to_parquet(tmp_path / "bars.parquet")
+    flags = [*SMALL_FLAGS, "--order-flow", "--branching"]
+
+    first = success("train", *flags, "--bars=4000", f"--out={tmp_path}/a")
+    second = success("train", *flags, f"--data={tmp_path}/bars.parquet", f"--out={tmp_path}/b")
+    assert "Kernels: 2 compiled" in first and "Kernels: 0 compiled" in second
+    assert "states 56 wide" in first
+    results = [json.loads((tmp_path / it / "results.json").read_text()) for it in "ab"]
+    assert results[0] == results[1] and len(results[0]["windows"]["policy"]["sharpe"]) == 38
+    for name in ("equity.png", "learning.png"):
+        assert (tmp_path / "a" / name).read_bytes().startswith(b"\x89PNG")
+
+
+def test_collapse_is_an_error_and_a_lower_rate_resumes(tmp_path):
+    said = failure(run(FOLDER, "train", *FLAGS, "--learning-rate=1000", f"--out={tmp_path}"))
+    assert "Training halted" in said and f"--resume {tmp_path}" in said
+    assert [it.name for it in tmp_path.iterdir()] == ["checkpoint.pt"]
+    success("train", *FLAGS, f"--resume={tmp_path}")
+    assert len(json.loads((tmp_path / "results.json").read_text())["rounds"]) == 6
+
+
+def test_search_prunes_by_memory_and_names_the_best(tmp_path):
+    flags = [*FLAGS, "--batch=16384", "--trials=9", "--memory=500", f"--out={tmp_path}"]
+    output = success("search", *flags)
+    trials = json.loads((tmp_path / "trials.json").read_text())["trials"]
+    assert len(trials) == 9 and {it["outcome"] for it in trials} == {"scored", "pruned"}
+    best = max((it for it in trials if it["score"]), key=lambda it: it["score"]["total"])
+    assert f"Give train: --hidden {best['hidden']} --atoms {best['atoms']}" in output
+
+
+def test_too_much_for_the_gpu_is_an_error(tmp_path):
+    flags = [*FLAGS, "--episodes=1000000", "--replay-rounds=1000", f"--out={tmp_path}"]
+    assert "memory ran out" in failure(run(FOLDER, "train", *flags))
+
+
+WORKLOAD = """
+from trading import gpu, kernels
+from trading.architecture import Architecture
+from trading.backtest import Backtest
+from trading.collector import Chance, Collector, Episodes
+from trading.market import Market
+from trading.network import first_weights
+from trading.settings import Settings
+from trading.synthetic import generate
+
+for architecture in Architecture(), Architecture(branching=True, order_flow=True):
+    settings, generator = Settings(architecture, episodes=19, steps=3), gpu.generator(0)
+    market = Market.of(generate(100, 0), settings)
+    weights = first_weights(architecture, generator).bfloat16()
+    for variants in kernels.VARIANTS, [kernels.FLOAT4]:
+        loaded, episodes = kernels.Kernels(architecture, variants), Episodes.empty(architecture, 19, 3)
+        chance = Chance.draw(settings, range(96, 97), generator)
+        Collector(loaded, market, settings).collect(weights, chance, 0.2, episodes)
+        Backtest(loaded, market, weights, 19, 3).of_policy(range(42, 97, 3))
+        print(loaded.variant, episodes.returns.sum().item())
+"""
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck", "initcheck"])
+def test_sanitizer_is_clean(tool, monkeypatch):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    # Each tensor then has an allocation of its own, so a read past its end is seen.
+    monkeypatch.setenv("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
+    command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9", sys.executable]
+    result = subprocess.run([*command, "-c", WORKLOAD], cwd=FOLDER, capture_output=True, text=True)
+    if "Device not supported" in result.stdout:
+        pytest.skip("compute-sanitizer cannot attach here")
+    assert result.returncode == 0, result.stdout[:4000] + result.stderr
+    assert result.stdout.count("float4 ") >= 2 and " 0 errors" in result.stdout.replace("(", " ")
