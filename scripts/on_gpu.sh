@@ -2,12 +2,12 @@
 # Builds cukiln, then runs the GPU tests and the benchmarks, with no network.
 #
 #   scripts/on_gpu.sh [tests] [launch] [start] [hit] [compile] [leaks] [inspect] [tiers] [matrix]
-#                     [graph] [cupy_dropin] [doctor]
+#                     [graph] [cupy_dropin] [doctor] [trading] [study]
 #
 # The default is all of them.
 #
-# It uses the Python on PATH, with its PyTorch, CuPy, JAX, Triton, cuda.core, SciPy and pytest-xdist,
-# and changes nothing in it.
+# It uses the Python on PATH, with its PyTorch, CuPy, JAX, Triton, cuda.core, pytest-xdist and the
+# trading example's requirements, and changes nothing in it.
 # WHEELS names a folder with the wheels of any dependencies that it lacks.
 set -uo pipefail
 cd "$(dirname "$0")/.."
@@ -20,11 +20,13 @@ install=(timeout 120 python3 -m pip install --quiet --no-index --no-deps --upgra
 "${install[@]}" --no-build-isolation . || exit
 
 [ $# -gt 0 ] || set -- tests launch start hit compile leaks inspect tiers matrix \
-    graph cupy_dropin doctor
+    graph cupy_dropin doctor trading study
 status=0
 for step; do
     if [ "$step" = tests ]; then
         timeout 300 python3 -m pytest -q -n 4 -m gpu --tb=short tests/gpu || status=1
+    elif [ "$step" = study ]; then
+        timeout 300 python3 examples/trading/run.py study --out "$site/study" || status=1
     else
         timeout 200 python3 -m "benchmarks.$step" || status=1
     fi
