@@ -1,6 +1,12 @@
 """The command's entry. See README.md."""
 
-from trading.cli.app import main
+import sys
 
 if __name__ == "__main__":
-    main()
+    try:
+        from trading.cli.app import main
+
+        main()
+    except ModuleNotFoundError as error:
+        install = 'pip install ".[cu12]" -r examples/trading/requirements.txt'
+        sys.exit(f"{error}. In cukiln's clone, run: {install}")

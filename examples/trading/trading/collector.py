@@ -1,6 +1,6 @@
 """Rolls out a batch of episodes in one launch."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -37,7 +37,7 @@ class Chance(NamedTuple):
     @classmethod
     def draw(cls, settings: Settings, starts: range, generator: torch.Generator) -> "Chance":
         architecture, count = settings.architecture, settings.episodes
-        source = {"generator": generator, "device": generator.device}
+        source: dict[str, Any] = {"generator": generator, "device": generator.device}
         return cls(
             torch.randint(starts.start, starts.stop, (count,), dtype=torch.int32, **source),
             noise_from(torch.randn(count, architecture.noise_count, **source).bfloat16()),

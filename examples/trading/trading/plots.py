@@ -17,7 +17,7 @@ _CURVES = {
 }
 
 
-def equity(run: Run, settings: Settings) -> Figure:
+def equity(run: Run, settings: Settings, source: str) -> Figure:
     """The windows are laid end to end, though each starts with no position."""
     figure = Figure(figsize=(9, 4.5), layout="constrained")
     axes = figure.subplots()
@@ -26,8 +26,8 @@ def equity(run: Run, settings: Settings) -> Figure:
         axes.plot(np.insert(growth, 0, 1), label=name, linewidth=1)
     for fold in range(1, settings.folds):
         axes.axvline(fold * len(growth) / settings.folds, color="grey", linestyle=":")
-    axes.set(title="Out of sample, after costs. A dotted line starts a fold", yscale="log")
-    axes.set(xlabel="Bars traded", ylabel="Equity")
+    axes.set_title(f"Out of sample and after costs, on {source}", parse_math=False)
+    axes.set(xlabel="Bars traded. A dotted line starts a fold", ylabel="Equity", yscale="log")
     axes.legend()
     return figure
 

@@ -16,10 +16,8 @@ from trading.errors import TradingError
 def on_gpu() -> Iterator[None]:
     """Stops unless both cukiln and PyTorch can use the GPU."""
     device = cukiln.device()
-    try:
-        import torch
-    except ModuleNotFoundError:
-        raise TradingError("PyTorch is missing. Install this example's requirements.txt.") from None
+    import torch
+
     from trading import gpu
 
     gpu.device()

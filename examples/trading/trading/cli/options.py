@@ -60,6 +60,12 @@ class Request:
         settings = Settings(Architecture(**among(Architecture)), **among(Settings))
         return cls(settings, flags["out"], flags.get("data"), flags["bars"], flags["signal"])
 
+    @property
+    def source(self) -> str:
+        if self.data:
+            return ascii(self.data.name)
+        return f"{self.count:,} generated bars with a planted signal of {self.signal:g}"
+
     def bars(self) -> Bars:
         if self.data is None:
             return generate(self.count, self.settings.seed, signal=self.signal)

@@ -37,9 +37,9 @@ def train(resume: Path | None, **flags: Any) -> None:
         for name, it in run.evaluations.items()
     }
     rounds = [it._asdict() for it in run.rounds]
-    results = {"settings": asdict(settings), "rounds": rounds, "windows": windows}
-    write_json(folder / "results.json", results)
-    plots.save(plots.equity(run, settings), folder / "equity.png")
+    about = {"source": request.source, "settings": asdict(settings)}
+    write_json(folder / "results.json", about | {"rounds": rounds, "windows": windows})
+    plots.save(plots.equity(run, settings, request.source), folder / "equity.png")
     plots.save(plots.learning(run, settings), folder / "learning.png")
     _print_means(run)
     click.echo(f"\nresults.json, equity.png and learning.png are in {str(folder)!r}")

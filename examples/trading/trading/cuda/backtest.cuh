@@ -36,6 +36,7 @@ extern "C" __global__ void trade(const float4* moves, float volatility, float sp
   if (!taken || lane() != 0) return;
   const int at = window * steps + step;
   Account& account = accounts[window];
-  returns[at] = account.step(actions[at], moves[starts[window] + step], {volatility, spread, fee}).gain;
+  const Move move = moves[starts[window] + step];
+  returns[at] = account.step(actions[at], move, {volatility, spread, fee}).gain;
   exposures[at] = account.exposure;
 }

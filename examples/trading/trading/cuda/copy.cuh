@@ -32,22 +32,25 @@ struct Channel {
 class Channel {
  public:
   __device__ void open() {
-    if (threadIdx.x == 0) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier()));
+    if (threadIdx.x == 0)
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier()) : "memory");
     order_before_tma();
   }
 
   __device__ void start(bf16* to, const bf16* from, int count) {
     // The TMA moves only whole, aligned units of 16 bytes.
-    const unsigned bytes = is_aligned(from) && count % kItemsPerVector == 0 ? count * sizeof(bf16) : 0;
-    if (!bytes) {
+    const bool in_bulk = is_aligned(from) && count % kItemsPerVector == 0;
+    const unsigned bytes = in_bulk ? count * sizeof(bf16) : 0;
+    if (!in_bulk) {
       copy_by_threads(to, from, count);
       order_before_tma();
     }
     if (threadIdx.x != 0) return;
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier()), "r"(bytes)
-                 : "memory");
-    if (bytes)
-      asm volatile("cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 ::"r"(barrier()), "r"(bytes) : "memory");
+    if (in_bulk)
+      asm volatile("cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes "
+                   "[%0], [%1], %2, [%3];"
                    ::"r"(address_of(to)), "l"(from), "r"(bytes), "r"(barrier()) : "memory");
   }
 

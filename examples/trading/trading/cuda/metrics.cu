@@ -111,7 +111,8 @@ __device__ void count_actions(const Action* actions, const float* exposures, int
 
   unsigned seen = 0, distinct = 0;
   for (int t = threadIdx.x; t < steps; t += kThreads) seen |= 1u << actions[t];
-  for (int action = 0; action < 2 * kLevels; ++action) distinct += __syncthreads_or(seen >> action & 1) != 0;
+  for (int action = 0; action < 2 * kLevels; ++action)
+    distinct += __syncthreads_or(seen >> action & 1) != 0;
   put(metrics, kDistinct, distinct);
 }
 

@@ -70,7 +70,8 @@ class Network {
       const bool real = i < shape.inputs;
       const bf16 x = real ? activations()[i] : bf16(0.f);
       workspace->inputs[kMean][warp()][i] = x;
-      if (kNoisy) workspace->inputs[kScale][warp()][i] = real ? x * noise_[shape.first_noise + i] : x;
+      if (kNoisy)
+        workspace->inputs[kScale][warp()][i] = real ? x * noise_[shape.first_noise + i] : x;
     }
   }
 

@@ -51,7 +51,8 @@ __device__ int best_choice(const bf16* head, float* values) {
   for (int choice = 0; choice < kCount; ++choice) {
     float logits[kAtomsPerLane];
 #pragma unroll
-    for (int k = 0; k < kAtomsPerLane; ++k) logits[k] = baseline[k] + output(1 + kFirst + choice, k);
+    for (int k = 0; k < kAtomsPerLane; ++k)
+      logits[k] = baseline[k] + output(1 + kFirst + choice, k);
     const float value = expectation(logits);
     if (values && lane() == 0) values[kFirst + choice] = value;
     if (value > best_value) best = choice, best_value = value;
@@ -60,7 +61,8 @@ __device__ int best_choice(const bf16* head, float* values) {
 }
 
 // `draws` has a uniform number for each branch, or is null for no exploration.
-__device__ inline Action decide(const bf16* head, const float* draws, float epsilon, float* values) {
+__device__ inline Action decide(const bf16* head, const float* draws, float epsilon,
+                                float* values) {
   const auto explore = [&](int branch, int count, int best) {
     if (!draws || draws[branch] >= epsilon) return best;
     return min(int(draws[branch] / epsilon * count), count - 1);

@@ -1,9 +1,12 @@
-// Every size, from the defines. None has a default: a guess would read the trainer's arrays wrongly.
+// Every size, from the defines. None has a default: a guess would misread the trainer's arrays.
 #pragma once
 #include <cuda_bf16.h>
 
 #include "actions.cuh"
 
+#if __CUDA_ARCH__ < 800
+#error "bfloat16 on the tensor cores takes a GPU of sm_80 or later"
+#endif
 #ifndef STATE_DIM
 #error "STATE_DIM must be defined: 48, or 56 with order flow"
 #endif

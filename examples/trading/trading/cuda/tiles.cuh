@@ -14,8 +14,8 @@ __device__ Span span_of(int tile) {
   constexpr int tiles = divide_up(shape.outputs, kTileRows);
   if constexpr (kIndex + 1 < kLayers)
     if (tile >= tiles) return span_of<kIndex + 1>(tile - tiles);
-  const int row = tile * kTileRows;
-  return {shape.first_weight + row * shape.row(), min(kTileRows, shape.outputs - row) * shape.row()};
+  const int row = tile * kTileRows, rows = min(kTileRows, shape.outputs - row);
+  return {shape.first_weight + row * shape.row(), rows * shape.row()};
 }
 
 constexpr int kTilesPerPass =
