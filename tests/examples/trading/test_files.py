@@ -4,9 +4,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from trading import files
 from trading.errors import InputError
-from trading.files import read_bars
+from trading.files import formats, read_bars
 from trading.synthetic import generate
 
 CLEAN = """\
@@ -153,15 +152,15 @@ def test_a_path_must_be_a_local_file(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("content", [CLEAN, FRAME], ids=["CSV", "Parquet"])
 def test_the_limit_on_bars_is_exact(read, monkeypatch, content):
-    monkeypatch.setattr(files, "MAX_BARS", 3)
+    monkeypatch.setattr(formats, "MAX_BARS", 3)
     assert len(read(content)) == 3
-    monkeypatch.setattr(files, "MAX_BARS", 2)
+    monkeypatch.setattr(formats, "MAX_BARS", 2)
     with pytest.raises(InputError, match="the limit is 2"):
         read(content)
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (path := tmp_path / "sparse.csv").open("wb") as file:
-        file.truncate(files.MAX_BYTES + 1)
+        file.truncate(formats.MAX_BYTES + 1)
     with pytest.raises(InputError, match="the limit is 1,073,741,824"):
         read_bars(path)
