@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import cukiln
 from cukiln.binary.parameters import untyped, with_signature, with_types
 from cukiln.compiler.declarations import guess_declarations
+from cukiln.compiler.macros import Macros
 
 # Each element's mangling, dtype and size.
 ELEMENTS = {
@@ -47,7 +48,7 @@ def test_declaration_of_an_array_pointer_is_read_and_printed(element, const, nam
     (parameter,) = with_signature(kernel(), text).parameters
     assert (parameter.name, *facts(parameter)) == (name, *ELEMENTS[element][1:], const, extents)
     assert with_signature(kernel(), str(parameter)).parameters == (parameter,)
-    declarations = guess_declarations([f"__global__ void k({text}, int n) {{}}"])
+    declarations = guess_declarations([f"__global__ void k({text}, int n) {{}}"], Macros())
     assert declarations.names_of_parameters("k", 2) == (name, "n")
 
 

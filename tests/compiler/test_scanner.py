@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from support.sources import tree
 
 from cukiln.compiler.declarations import guess_declarations
-from cukiln.compiler.lexing import code_of
 from cukiln.compiler.macros import Macros
 from cukiln.compiler.messages import parse_log
 from cukiln.compiler.request import make_request
@@ -76,8 +75,8 @@ PIECES = ["#include ", "#define ", "#if ", "__has_include", "A", "(", ")", "##",
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=40).map("".join))
 def test_any_text_can_be_scanned(text):
     source = f"__global__ void first(int x);\n{text}".replace("\0", "")
-    assert Scan(make_request(source), 90, ()).code
-    assert guess_declarations([code_of(source.encode())]).names[0] == "first"
+    scan = Scan(make_request(source), 90, ())
+    assert guess_declarations(scan.code, scan.macros).names[0] == "first"
     assert parse_log(f"a.cu(3): error: x\n{text}")[0].line == 3
 
 

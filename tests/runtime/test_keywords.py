@@ -87,6 +87,13 @@ def test_reserved_words_and_unnamed_parameters(standin):
         launch(in_=1, self=2, is_=4)
 
 
+def test_repeated_name_places_nothing(module):
+    signatures = {"saxpy": "float a, const float* x, float* x, int n"}
+    launch = cukiln.load(module.build.cubin, signatures=signatures)["saxpy"][1, 1]
+    with pytest.raises(cukiln.ArgumentError, match=r"(?s)named 'x'.*by position"):
+        launch(1.0, None, x=None, n=1)
+
+
 def test_names_leak_no_references(module, standin, arguments):
     standin.quiet = 1
     launch = module["saxpy"][1, 1]

@@ -101,7 +101,7 @@ def make_job(request: Request, choice: Choice, scan: Scan, system_dirs: tuple[st
         spellings=frozenset(scan.spellings),
         unsure=scan.unsure,
         undefined_then_defined=tuple(it for it, _ in request.fixed_defines if it in scan.replaced),
-        declarations=guess_declarations(scan.code),
+        declarations=guess_declarations(scan.code, scan.macros),
     )
 
 

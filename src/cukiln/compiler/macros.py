@@ -1,4 +1,4 @@
-"""Works out every header name that a macro could stand for.
+"""Works out every header name or declaration that a macro could stand for.
 
 Conditions are not evaluated, so a macro has all the definitions that any scanned file gives it,
 and an operand is expanded once for each combination of them.
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from cukiln.compiler.lexing import LITERAL
 
 _MAX_COMBINATIONS = 1024
+_MAX_QUICK_COMBINATIONS = 64
 _MAX_STEPS = 2000
 _MAX_DEPTH = 64
 _TOKEN = re.compile(rf"{LITERAL}|\w+|##|\s+|.")
@@ -50,15 +51,18 @@ class Macros:
                 seen.update(new)
         return words
 
-    def expansions(self, text: str) -> list[str]:
-        """Each text that this one could expand to."""
+    def expansions(self, text: str, *, quick: bool = False) -> list[str]:
+        """Each text that this one could expand to. `quick` takes every macro to be defined."""
+        most = _MAX_QUICK_COMBINATIONS if quick else _MAX_COMBINATIONS
         names = [word for word in self.reachable(text) if word in self._definitions]
         while True:
             # A macro may also be undefined where it is used: its name could be a folder's too.
             choices = [(*self._definitions[name], None) for name in names]
-            if math.prod(map(len, choices)) > _MAX_COMBINATIONS:
+            if quick:
+                choices = [it[:-1] for it in choices]
+            elif math.prod(map(len, choices)) > most:
                 choices = [it if len(it) > 2 else it[:1] for it in choices]
-            if math.prod(map(len, choices)) > _MAX_COMBINATIONS:
+            if math.prod(map(len, choices)) > most:
                 raise TooComplexError(text)
             results = [
                 "".join(_Expansion(dict(zip(names, macros, strict=True))).run(_tokens(text)))

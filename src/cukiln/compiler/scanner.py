@@ -50,13 +50,13 @@ class Scan:
         self._toolkit_dirs, self._libraries = toolkit_dirs, request.libraries
         self._toolkit_seen: set[str] = set()
         self._visited: dict[tuple[Place, str], Place] = {}
-        self._macros = Macros()
+        self.macros = Macros()
         self._computed: list[tuple[Place, str, str]] = []
         # Each item: the includer's folder (None in the toolkit), the operand, is it `_next`.
         self._wanted: deque[tuple[Place | None, str, bool]] = deque()
 
         for name, value in (("__CUDA_ARCH__", f"{sm}0"), *request.defines):
-            self._macros.define(f"{name} {value}")
+            self.macros.define(f"{name} {value}")
             self._note_clock(value)
         self._wanted += [((0, ""), f'"{name}"', False) for name in request.pre_includes]
         self._wanted += [(None, f"<{name}>", False) for name in sorted(also)]
@@ -74,7 +74,7 @@ class Scan:
         undefined: set[str] = set()
         for name, operand in directives(code):
             if name == "define":
-                self._macros.define(operand)
+                self.macros.define(operand)
                 self.replaced |= undefined & set(operand.split(maxsplit=1)[:1])
             elif name == "undef":
                 undefined.add(operand)
@@ -90,11 +90,11 @@ class Scan:
     def _expand_computed(self) -> None:
         for folder, name, operand in self._computed:
             is_include = name.startswith("include")
-            words = self._macros.reachable(operand)
+            words = self.macros.reachable(operand)
             if not is_include and not any(re.fullmatch(_ASKS, word) for word in words):
                 continue
             try:
-                expansions = [operand, *self._macros.expansions(operand)]
+                expansions = [operand, *self.macros.expansions(operand)]
             except TooComplexError:
                 self.unsure = f"`#{name} {operand}` has too many possible meanings"
                 continue

@@ -16,7 +16,9 @@ def python_name(name: object) -> str:
 
 def places_of(kernel: KernelInfo) -> dict[str, int]:
     """Each parameter's index, by its name in C++ and by the one that Python can write."""
-    places = {it.name: index for index, it in enumerate(kernel.parameters) if it.name}
+    names = [it.name for it in kernel.parameters]
+    # A signature or a bundle may repeat a name, which then tells no place.
+    places = {it: index for index, it in enumerate(names) if it and names.count(it) == 1}
     return {python_name(name): index for name, index in places.items()} | places
 
 
@@ -54,13 +56,16 @@ def _unknown(kernel: KernelInfo, places: Mapping[str, int], name: str) -> Argume
     if not kernel.parameters:
         return _refusal(kernel, problem, "pass no arguments")
     if places:
-        return _refusal(kernel, problem, nearest(name, map(python_name, places)))
+        fix = [nearest(name, map(python_name, places))]
+        if len(set(places.values())) < len(kernel.parameters):
+            fix.append("pass it by position, since not every parameter's name is known")
+        return _refusal(kernel, problem, *fix)
     return _refusal(
         kernel,
         f"{name!r:.100} is given by name, but its parameters' names are not known",
         "pass the arguments by position",
         "give load the kernel's declaration, in signatures=",
-        "name the parameters in the source, outside macros and alike in each declaration",
+        "name them in the source, outside macros and #if, and alike in all kernels of this name",
     )
 
 
