@@ -159,11 +159,25 @@ def test_signature_gives_the_extents_of_a_loaded_binary(module):
         kernel[1, 1](Tensor(shape=(12,)), 1)
 
 
+def test_signature_with_a_plain_pointer_takes_any_shape(module):
+    kernel = cukiln.load(module.build.cubin, signatures={"rows": "const float* features"})["rows"]
+    assert takes(kernel, Tensor(shape=(84,)))
+
+
+def test_overload_is_found_with_const_on_either_side(standin):
+    module = cukiln.jit(
+        "__global__ void k(int n, const unsigned (*x)[4]) {} __global__ void k() {}"
+    )
+    assert (
+        module["k(int, unsigned int const (*) [4])"] is module["k(int, const unsigned int (*)[4])"]
+    )
+
+
 @pytest.mark.parametrize(
     ("signature", "message"),
     [
         ("const float (*features)[41]", r"the code has const float \(\*\)\[42\]"),
-        ("const float* features", r"the code has const float \(\*\)\[42\]"),
+        ("const int* features", r"the code has const float \(\*\)\[42\]"),
         ("const float (*features)[WIDTH]", "a plain number for each extent"),
         ("const flaot (*features)[42]", "no known type"),
     ],

@@ -151,7 +151,7 @@ def _from_type(text: str, known: Parameter) -> Parameter:
 
 
 def _agrees(stated: Parameter, known: Parameter) -> bool:
-    if stated.size != known.size or known.extents not in ((), stated.extents):
+    if stated.size != known.size or (stated.extents and known.extents not in ((), stated.extents)):
         return False
     if known.dtype == "unknown":
         return True

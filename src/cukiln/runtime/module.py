@@ -22,6 +22,7 @@ _Info = TypeVar("_Info", KernelInfo, VariableInfo)
 _ERROR_LOG_OPTIONS = (c_int * 2)(5, 6)  # the buffer and its size
 _LOG_BYTES = 16384
 _NUMPY_LACKS = re.compile(r"bfloat|float8|u?int128")
+_CONST_AFTER_ELEMENT = re.compile(r"\b(\w[\w: ]*) const (?=\([*&]\))")
 
 
 class Code(NamedTuple):
@@ -135,17 +136,19 @@ def _load(image: bytes, device: Device) -> Resource:
     return Resource(device._context, handle.value or 0, "cuModuleUnload")
 
 
+def _squeezed(name: str) -> str:
+    """A demangler's `float const (*) [4]`, which bundles may have, equals `const float (*)[4]`."""
+    return _CONST_AFTER_ELEMENT.sub(r"const \1", name).replace(" ", "")
+
+
 def _matches(name: object, known: Mapping[str, _Info]) -> list[_Info]:
     """By its key; else by its symbol or full name, spaces aside; else without its namespace."""
     if not isinstance(name, str):
         return []
     if name in known:
         return [known[name]]
-    wanted = name.replace(" ", "").removeprefix("::")
-    spellings = [
-        (it, {text.replace(" ", "") for text in (key, it.name, it.symbol)})
-        for key, it in known.items()
-    ]
+    wanted = _squeezed(name).removeprefix("::")
+    spellings = [(it, set(map(_squeezed, (key, it.name, it.symbol)))) for key, it in known.items()]
     found = [it for it, texts in spellings if wanted in texts] or [
         it for it, texts in spellings if any(text.endswith(f"::{wanted}") for text in texts)
     ]
