@@ -48,11 +48,12 @@ def rollout(market, settings, weights, chance, epsilon):
         gain = (exposure * closes[t]).addcmul_(change, price, value=-1)
         gain = gain.sub_(change.abs(), alpha=market.fee).clamp_(min=-1) * alive
 
-        floored, squared = variance.addcmul(mean, mean), gain * gain
-        reward = (floored * (gain - mean)).addcmul_(mean, squared - floored, value=-0.5)
+        floored, reach = variance.addcmul(mean, mean), 5 * variance.sqrt()
+        near = gain.clamp(-reach, reach)
+        reward = (floored * (near - mean)).addcmul_(mean, near * near - floored, value=-0.5)
         rewards.append(reward / variance**1.5 * alive)
         rate = alive * 0.01
-        mean, square = mean.lerp(gain, rate), square.lerp(squared, rate)
+        mean, square = mean.lerp(gain, rate), square.lerp(gain * gain, rate)
         variance = square.addcmul(mean, mean, value=-1).clamp_(min=(market.volatility / 4) ** 2)
         equity = equity.addcmul(equity, gain)
         peak, alive = peak.maximum(equity), alive & (gain > -1)

@@ -60,7 +60,9 @@ def collecting(architecture):
     def eager():
         return eager_rollout.rollout(market, settings, weights, chance, EPSILON)
 
-    contenders = {f"collector, {it.name}": fused(it) for it in kernels.VARIANTS}
+    chosen = kernels.Kernels(architecture).variant
+    variants = [it for it in kernels.VARIANTS if it.name in (chosen, "float4")]
+    contenders = {f"collector, {it.name}": fused(it) for it in variants}
     theirs = eager()
     with cukiln.capture() as graph:
         eager()
@@ -74,7 +76,10 @@ def collecting(architecture):
     gap = (theirs.returns - episodes.returns).abs().median().item()
     print(f"  {same:.1%} of the actions are the same, and the median return is {gap:.1e} apart")
     target("both play the same episodes", same > 0.9)
-    target("10 times as fast as eager", medians["eager PyTorch"] >= 10 * medians["collector, tma"])
+    target(
+        "10 times as fast as eager",
+        medians["eager PyTorch"] >= 10 * medians[f"collector, {chosen}"],
+    )
 
 
 if __name__ == "__main__":

@@ -51,9 +51,9 @@ class Architecture:
 
     def __post_init__(self) -> None:
         if self.hidden < 1 or self.hidden % _FRAGMENT:
-            raise InputError(f"hidden must be a multiple of {_FRAGMENT}, not {self.hidden}")
+            raise InputError(f"--hidden must be a multiple of {_FRAGMENT}, not {self.hidden}")
         if self.atoms < 2:
-            raise InputError(f"atoms must be at least 2, not {self.atoms}")
+            raise InputError(f"--atoms must be at least 2, not {self.atoms}")
 
     @property
     def flow_features(self) -> int:

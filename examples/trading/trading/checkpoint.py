@@ -21,47 +21,58 @@ FORMAT = 1
 _ADJUSTABLE = ("learning_rate", "target_rate", "epsilon_floor")
 
 
-class Checkpoint:
-    """It belongs to one history of bars and one set of settings, and refuses any other."""
+class Checkpoints:
+    """Those of one history of bars and one set of settings. They refuse any other's.
 
-    def __init__(self, folder: Path, bars: Bars, settings: Settings) -> None:
-        self.path = folder / "checkpoint.pt"
-        self._fixed = {
-            flag(name): value
-            for name, value in (asdict(settings) | asdict(settings.architecture)).items()
-            if name not in ("architecture", *_ADJUSTABLE)
-        }
-        self._bars = _digest(bars)
+    `origin` is what else it takes to start the run again: where the bars came from.
+    """
 
-    def save(self, trainer: Trainer) -> None:
-        contents = {"settings": self._fixed, "bars": self._bars, "trainer": trainer.state()}
+    def __init__(self, bars: Bars, settings: Settings, origin: dict[str, Any]) -> None:
+        numbers = asdict(settings)
+        self._settings = numbers.pop("architecture") | numbers
+        self._bars, self._origin = _digest(bars), origin
+
+    def save(self, trainer: Trainer, path: Path) -> None:
+        about = {"settings": self._settings, "origin": self._origin, "bars": self._bars}
         packed = io.BytesIO()  # PyTorch's own writer reports a full disk without naming it
-        torch.save({"format": FORMAT, **contents}, packed)
-        with replacing(self.path) as file:
+        torch.save({"format": FORMAT, **about, "trainer": trainer.state()}, packed)
+        with replacing(path) as file:
             file.write(packed.getbuffer())
 
-    def restore(self, trainer: Trainer) -> None:
-        saved = self._read()
-        for name, value in self._fixed.items():
-            if (before := saved["settings"][name]) != value:
-                raise InputError(f"{self.path} was trained with {name} {before}, not {value}.")
+    def restore(self, trainer: Trainer, path: Path) -> None:
+        saved = _read(path)
+        finished = len(saved["trainer"]["rounds"]) == trainer.settings.total_rounds
+        changes = [
+            f"{flag(name)} {before}, not {self._settings[name]}"
+            for name, before in saved["settings"].items()
+            if before != self._settings[name] and (finished or name not in _ADJUSTABLE)
+        ]
+        if changes:
+            ended = " to its end" if finished else ""
+            raise InputError(f"{path} was trained{ended} with {'; '.join(changes)}.")
         if saved["bars"] != self._bars:
-            raise InputError(f"{self.path} was trained on other bars.")
+            raise InputError(f"{path} was trained on other bars.")
         trainer.restore(saved["trainer"])
 
-    def _read(self) -> dict[str, Any]:
-        try:
-            with zipfile.ZipFile(self.path) as archive:
-                if archive.testzip():  # PyTorch does not look at its own checksums
-                    raise zipfile.BadZipFile
-            saved = torch.load(self.path, map_location="cpu", weights_only=True)
-        except OSError as error:
-            raise InputError(f"{self.path} cannot be read: {error.strerror}") from None
-        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError):
-            raise InputError(f"{self.path} is damaged, or is no checkpoint.") from None
-        if not isinstance(saved, dict) or saved.get("format") != FORMAT:
-            raise InputError(f"{self.path} is no checkpoint of format {FORMAT}.")
-        return saved
+
+def stored_flags(path: Path) -> dict[str, Any]:
+    saved = _read(path)
+    return {**saved["settings"], **saved["origin"]}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # PyTorch does not look at its own checksums
+                raise zipfile.BadZipFile
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError):
+        raise InputError(f"{path} is damaged, or is no checkpoint.") from None
+    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+        raise InputError(f"{path} is no checkpoint of format {FORMAT}.")
+    return saved
 
 
 def _digest(bars: Bars) -> str:

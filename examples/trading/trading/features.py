@@ -49,6 +49,12 @@ def next_moves(bars: Bars) -> Table:
     return moves
 
 
+def usual_deviation(returns: Table) -> float:
+    """The standard deviation, but with the extremes clipped: one stock split would swamp it."""
+    clipped = returns.clip(*np.quantile(returns, [0.001, 0.999]))
+    return float(clipped.std() or returns.std())
+
+
 def _market_columns(bars: Bars) -> Iterator[Column]:
     open_, high, low, close = map(np.log, (bars.open, bars.high, bars.low, bars.close))
     change = close - _before(close)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.nn.functional import kl_div
 
 from trading.architecture import LEVELS
 from trading.errors import GradientCollapse
@@ -61,7 +62,8 @@ class Learner:
         for branch, logits in enumerate(online.logits(batch.states, noise)):
             best = (choosing[branch].softmax(-1) @ self._support).argmax(-1)
             wanted = project(_chosen(valuing[branch], best).softmax(-1), landings, self._support)
-            losses.append(-(wanted * _chosen(logits, choices[branch]).log_softmax(-1)).sum(-1))
+            believed = _chosen(logits, choices[branch]).log_softmax(-1)
+            losses.append(kl_div(believed, wanted, reduction="none").sum(-1))
         return torch.stack(losses).mean(0)
 
     def state(self) -> dict[str, Any]:

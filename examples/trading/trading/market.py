@@ -8,7 +8,7 @@ import torch
 from trading import gpu
 from trading.bars import Bars
 from trading.errors import InputError
-from trading.features import flow_features, market_features, next_moves
+from trading.features import flow_features, market_features, next_moves, usual_deviation
 from trading.folds import first_boundary
 from trading.settings import Settings
 
@@ -28,7 +28,7 @@ class Market:
             return torch.from_numpy(array).contiguous().to(gpu.device())
 
         moves = next_moves(bars)
-        volatility = float(moves[: first_boundary(len(bars)), -1].std())
+        volatility = usual_deviation(moves[: first_boundary(len(bars)), -1])
         if volatility < 1e-9:  # its cube must fit a float
             raise InputError("The close does not move in the first half of the bars.")
         flow = upload(flow_features(bars)) if settings.architecture.order_flow else None

@@ -10,7 +10,7 @@ from trading.saving import replacing
 from trading.settings import Settings
 
 _CURVES = {
-    "loss": "Cross-entropy loss",
+    "loss": "Loss, a KL divergence",
     "gradient": "Norm of the first layer's gradient",
     "reward": "Reward a step, while exploring",
     "sharpe": "Sharpe ratio of a bar, in the coming fold",
@@ -23,7 +23,11 @@ def equity(run: Run, settings: Settings, source: str) -> Figure:
     axes = figure.subplots()
     for name, evaluation in run.evaluations.items():
         growth = np.cumprod(1 + evaluation.returns.ravel().astype(np.float64))
-        axes.plot(np.insert(growth, 0, 1), label=name, linewidth=1)
+        axes.plot(
+            np.insert(growth, 0, 1),
+            label=name if growth[-1] else f"{name}, until ruined",
+            linewidth=1,
+        )
     for fold in range(1, settings.folds):
         axes.axvline(fold * len(growth) / settings.folds, color="grey", linestyle=":")
     axes.set_title(f"Out of sample and after costs, on {source}", parse_math=False)

@@ -150,7 +150,8 @@ class _Accounts:
         gain = exposure * close - change * price - self.market.fee * np.abs(change)
         r = np.where(live, np.maximum(gain, -1), 0)
         s = self.variance + a**2
-        reward = np.where(live, (s * (r - a) - a * (r * r - s) / 2) / self.variance**1.5, 0)
+        c = np.clip(r, -5 * np.sqrt(self.variance), 5 * np.sqrt(self.variance))
+        reward = np.where(live, (s * (c - a) - a * (c * c - s) / 2) / self.variance**1.5, 0)
 
         self.a = np.where(live, a + (r - a) / 100, a)
         self.b = np.where(live, b + (r * r - b) / 100, b)

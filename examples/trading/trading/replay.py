@@ -68,6 +68,6 @@ class Replay:
         )
 
     def reprioritise(self, indices: torch.Tensor, losses: torch.Tensor) -> None:
-        # A diverged loss must not overflow the sum before the trainer halts on it.
-        priorities = (losses**_ALPHA * _UNIT).nan_to_num().clamp(1, 2**10 * _UNIT).long()
+        # Every transition keeps a chance, and a diverged loss does not overflow the sum.
+        priorities = (losses.nan_to_num().clamp(0.01, 1e6) ** _ALPHA * _UNIT).long()
         self.priorities.view(-1).scatter_reduce_(0, indices, priorities, "amax", include_self=False)

@@ -6,7 +6,10 @@ from importlib.util import find_spec
 import pytest
 from support.examples import failure, run
 from support.trading import FOLDER
+from trading.architecture import Architecture
 from trading.cli.app import main
+from trading.cli.device import prepare
+from trading.errors import InputError
 
 
 @pytest.fixture
@@ -37,7 +40,9 @@ def refusal(tmp_path, monkeypatch, capsys):
         ("train --data=bars.csv --order-flow", "bars.csv has none of them"),
         ("train --data=bars.csv --signal=0", "--signal is for generated bars"),
         ("train --data=absent\x1b[2J.csv", r"absent\x1b[2J.csv"),
-        ("train --resume=a --out=b", "takes no --out"),
+        ("train --resume=. --out=b", "takes no --out"),
+        ("train --resume=bars.csv", "is a file"),
+        ("train --rewind", "goes with --resume"),
         ("search --bars=4000", "only the first half"),
         ("search --hidden=64", "No such option"),
         ("study --seeds=1", "--seeds"),
@@ -52,6 +57,11 @@ def test_unusable_call_exits_2_with_its_cause(refusal, flags, words):
 def test_no_gpu_is_an_error(refusal, command):
     status, said = refusal(command, "--bars=8000")
     assert status == 1 and "[driver-library-missing]" in said
+
+
+def test_network_past_shared_memory_is_an_unusable_flag(standin):
+    with pytest.raises(InputError, match="Lower --hidden or --atoms"):
+        prepare([Architecture(hidden=512)])
 
 
 @pytest.mark.skipif(find_spec("torch") is not None, reason="needs PyTorch to be absent")

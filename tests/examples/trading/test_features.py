@@ -9,7 +9,7 @@ from scipy.ndimage import maximum_filter1d
 from trading import features
 from trading.bars import Bars, OrderFlow
 from trading.errors import InputError
-from trading.features import FLOW_FEATURES, MARKET_FEATURES, WARM_UP, next_moves
+from trading.features import FLOW_FEATURES, MARKET_FEATURES, WARM_UP, next_moves, usual_deviation
 from trading.synthetic import generate
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -119,3 +119,10 @@ def test_next_moves_are_relative_to_this_close():
 def test_flow_features_need_order_flow():
     with pytest.raises(InputError, match="no order flow"):
         features.flow_features(replace(generate(10, 0), flow=None))
+
+
+def test_usual_deviation_shrugs_off_a_split_but_not_the_only_move():
+    returns, still = np.random.default_rng(0).normal(0, 1e-3, 10_000), np.zeros(10_000)
+    returns[5] = still[5] = 9
+    assert usual_deviation(returns) == pytest.approx(1e-3, rel=0.03)
+    assert usual_deviation(still) == pytest.approx(still.std())

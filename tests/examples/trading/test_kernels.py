@@ -41,6 +41,7 @@ def test_specialisation_builds_within_its_budgets_and_has_pythons_layout(archite
     builds = cukiln.compile(target=TARGETS, **kernels.agent_job(architecture))
     assert [it.variant for it in builds] == ["float4", "tma", "tma"]
     assert ["cp.async.bulk" in it.ptx for it in builds] == [False, True, True]
+    assert all(it.name for kernel in builds[0].kernels.values() for it in kernel.parameters)
     expected = {
         "weights": architecture.weight_count,
         "noise": architecture.noise_count,

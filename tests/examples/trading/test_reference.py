@@ -228,7 +228,7 @@ def test_ruin_closes_the_position_and_freezes_the_account(rise):
     run = trade([SHORT, SHORT, LONG, SHORT], closes(0, rise, 0.1, 2))
     assert run.returns.tolist() == [0, -1, 0, 0]
     assert run.exposures.tolist() == [-1, 0, 0, 0]
-    assert run.rewards == approx([0, -1 / math.sqrt(0.99e-4), 0, 0])
+    assert run.rewards == approx([0, -5, 0, 0])
     assert run.states[2, [EXPOSURE, DRAWDOWN]].tolist() == [0, 1]
     assert (run.states[3:] == run.states[2]).all()
 
@@ -255,6 +255,11 @@ def test_reward_is_the_derivative_of_the_moving_sharpe_ratio():
 def test_the_variance_floor_holds_after_a_long_idle_spell():
     run = trade([FLAT] * 300 + [LONG], closes(*[0.01] * 301))
     assert run.rewards[-1] == approx(0.01 / 0.0025)
+
+
+def test_a_crash_after_losses_is_punished():
+    run = trade([LONG] * 11, closes(*[-0.01] * 10, -0.5))
+    assert run.rewards[-1] < 3 * run.rewards[-2] < 0
 
 
 def test_following_moves_the_account_but_keeps_the_networks_own_choices():

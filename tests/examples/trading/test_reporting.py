@@ -40,7 +40,7 @@ def test_plots_show_compounded_equity_and_each_round(tmp_path):
     run = run_of(np.zeros((2, 2)), policy=0.1, random=-1.0)
     policy, ruined = plots.equity(run, small(), "bars").axes[0].lines[:2]
     np.testing.assert_allclose(policy.get_ydata(), 1.1 ** np.arange(5))
-    assert (ruined.get_label(), ruined.get_ydata()[-1]) == ("random", 0)
+    assert (ruined.get_label(), ruined.get_ydata()[-1]) == ("random, until ruined", 0)
     learning = plots.learning(run, small())
     assert list(learning.axes[0].lines[0].get_ydata()) == [3, 2, 1, 0, -1, -2]
     plots.save(learning, tmp_path / "it.png")

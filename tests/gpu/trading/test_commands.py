@@ -39,12 +39,25 @@ def test_one_command_leaves_results_and_plots_and_a_second_compiles_nothing(tmp_
         assert (tmp_path / "a" / name).read_bytes().startswith(b"\x89PNG")
 
 
-def test_collapse_is_an_error_and_a_lower_rate_resumes(tmp_path):
-    said = failure(run(FOLDER, "train", *FLAGS, "--learning-rate=1000", f"--out={tmp_path}"))
-    assert "Training halted" in said and f"--resume {tmp_path}" in said
-    assert [it.name for it in tmp_path.iterdir()] == ["checkpoint.pt"]
-    success("train", *FLAGS, f"--resume={tmp_path}")
-    assert len(json.loads((tmp_path / "results.json").read_text())["rounds"]) == 6
+def test_collapse_is_an_error_and_rewinding_at_a_lower_rate_gives_a_healthy_run(tmp_path):
+    flags = [*FLAGS, "--updates=1", "--learning-rate=1000", f"--out={tmp_path}"]
+    said = failure(run(FOLDER, "train", *flags))
+    assert "halted in round 2" in said and f"--resume {tmp_path}" in said
+    assert sorted(it.name for it in tmp_path.iterdir()) == ["checkpoint.pt", "fold-start.pt"]
+    success("train", f"--resume={tmp_path}", "--rewind", "--learning-rate=0.002")
+    success("train", f"--resume={tmp_path}")
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert len(results["rounds"]) == 6 and results["settings"]["learning_rate"] == 0.002
+
+
+def test_study_gives_intervals_over_its_seeds(tmp_path):
+    success("study", *FLAGS, "--seeds=3", "--signal=2", f"--out={tmp_path}")
+    study = json.loads((tmp_path / "study.json").read_text())
+    planted, noise = (study[it]["intervals"]["policy"] for it in ("planted", "noise"))
+    assert planted["mean"] == pytest.approx(
+        sum(it["policy"] for it in study["planted"]["seeds"]) / 3
+    )
+    assert planted["high"] > planted["mean"] > noise["high"]
 
 
 def test_search_prunes_by_memory_and_names_the_best(tmp_path):
@@ -53,7 +66,7 @@ def test_search_prunes_by_memory_and_names_the_best(tmp_path):
     trials = json.loads((tmp_path / "trials.json").read_text())["trials"]
     assert len(trials) == 9 and {it["outcome"] for it in trials} == {"scored", "pruned"}
     best = max((it for it in trials if it["score"]), key=lambda it: it["score"]["total"])
-    assert f"Give train: --hidden {best['hidden']} --atoms {best['atoms']}" in output
+    assert f"and: --hidden {best['hidden']} --atoms {best['atoms']}" in output
 
 
 def test_too_much_for_the_gpu_is_an_error(tmp_path):

@@ -2,7 +2,7 @@
 
 import gc
 import time
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,17 +10,18 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
-from support.trading import host, small
+from scipy.special import rel_entr
+from support.trading import host, lively_weights, small
 from trading import gpu
 from trading.architecture import Architecture
 from trading.bars import Bars
-from trading.checkpoint import Checkpoint
+from trading.checkpoint import Checkpoints
 from trading.errors import GradientCollapse, InputError
-from trading.learner import project
+from trading.learner import Learner, project
 from trading.market import Market
 from trading.memory import estimate_bytes
-from trading.network import Network
-from trading.replay import Replay
+from trading.network import Network, noise_from
+from trading.replay import Batch, Replay
 from trading.settings import Settings
 from trading.synthetic import generate
 from trading.trainer import Trainer
@@ -82,6 +83,42 @@ def test_transition_leads_n_steps_on_or_to_the_episodes_end():
     assert batch.discounts.tolist() == [0.125, 0.125, 0.125, 0.25, 0.5] * 2
 
 
+def test_loss_is_that_of_double_dqn_and_a_weight_of_zero_teaches_nothing():
+    architecture, generator = Architecture(16, 5, branching=True), gpu.generator(0)
+    learner = Learner(small(architecture), generator)
+    online, target = (lively_weights(architecture, seed) for seed in (1, 2))
+    learner.restore({"weights": online, "target": target, "adam": {}})
+
+    def normal(*shape):
+        return gpu.empty(*shape, dtype=torch.bfloat16).normal_(generator=generator)
+
+    (states, later), (noise, later_noise) = (
+        normal(2, 10, 48),
+        noise_from(normal(2, 10, architecture.noise_count)),
+    )
+    actions, returns = torch.arange(10, device=gpu.device()), 3 * normal(10).float()
+    batch = Batch(actions, states, actions, returns, actions / 10, later, weights=0 * returns)
+    losses, gradient = learner.update(batch, noise, later_noise)
+    assert gradient == 0
+
+    def chances(weights, *inputs):
+        return [host(it.softmax(-1)) for it in Network(architecture, weights).logits(*inputs)]
+
+    atoms, expected = np.linspace(-10, 10, 5), np.zeros(10)
+    now, choosing, valuing = (
+        chances(online, states, noise),
+        chances(online, later, later_noise),
+        chances(target, later, later_noise),
+    )
+    for row in range(10):
+        landings = returns[row].item() + row / 10 * atoms
+        for branch, choice in enumerate((row % 5, row // 5)):
+            masses = valuing[branch][row, (choosing[branch][row] @ atoms).argmax()]
+            wanted = [masses @ np.interp(landings, atoms, peak) for peak in np.eye(5)]
+            expected[row] += rel_entr(wanted, now[branch][row, choice]).sum() / 2
+    np.testing.assert_allclose(host(losses), expected, rtol=1e-3, atol=1e-4)
+
+
 def test_weights_change_in_place_in_bfloat16():
     trainer = trainer_of(small())
     weights = trainer.learner.weights
@@ -100,16 +137,17 @@ def test_planted_signal_is_learnt(architecture):
     assert sharpe["policy"] > 0.04 + max(sharpe["random"], sharpe["buy-and-hold"], 0), sharpe
 
 
-def test_later_bars_change_nothing_before_them():
-    settings, other = small(), generate(4000, 1)
+@pytest.mark.parametrize("windows", [0, 5])
+def test_later_bars_change_nothing_before_them(windows):
+    settings, other = small(episodes=2048), generate(4000, 1)  # enough to reach every bar
     trainer = trainer_of(settings)
-    cut = trainer.folds[0].window_starts[5] + 1
+    cut = trainer.folds[0].window_starts[windows] + 1
     columns = ("open", "high", "low", "close", "volume")
     spliced = Bars(*(np.r_[getattr(BARS, it)[:cut], getattr(other, it)[cut:]] for it in columns))
-    run, changed = trainer.finish(), trainer_of(settings, spliced).finish()
-    assert [it.loss for it in run.rounds[:3]] == [it.loss for it in changed.rounds[:3]]
-    tables = [it.evaluations["policy"].table for it in (run, changed)]
-    assert (tables[0][:5] == tables[1][:5]).all() and (tables[0][5:] != tables[1][5:]).any()
+    runs = trainer.finish(), trainer_of(settings, spliced).finish()
+    trained, retrained = ([(it.loss, it.reward) for it in run.rounds[:3]] for run in runs)
+    same = np.equal(*(run.evaluations["policy"].table for run in runs)).all(axis=1)
+    assert trained == retrained and same[:windows].all() and not same[windows]
 
 
 def kill_every_unit(trainer):
@@ -127,40 +165,42 @@ def poison_a_weight(trainer):
 )
 def test_collapse_halts_and_the_checkpoint_restores_the_very_same_run(harm, words, tmp_path):
     settings = small()
-    trainer, checkpoint = trainer_of(settings), Checkpoint(tmp_path, BARS, settings)
+    trainer, checkpoints = trainer_of(settings), Checkpoints(BARS, settings, {})
     for _ in range(4):
         trainer.play_round()
-    checkpoint.save(trainer)
+    checkpoints.save(trainer, tmp_path / "it.pt")
     harm(trainer)
     with pytest.raises(GradientCollapse, match=f"round 5: .*{words}"):
         trainer.finish()
 
     unharmed = trainer_of(settings).finish()
     for restored in (trainer, trainer_of(settings)):
-        checkpoint.restore(restored)
+        checkpoints.restore(restored, tmp_path / "it.pt")
         assert_same(restored.finish(), unharmed)
 
 
 def test_checkpoint_refuses_what_is_not_its_own(tmp_path):
-    settings = small()
-    trainer, checkpoint = trainer_of(settings), Checkpoint(tmp_path, BARS, settings)
-    with pytest.raises(InputError, match="cannot be read: No such file"):
-        checkpoint.restore(trainer)
-    checkpoint.save(trainer)
-    with pytest.raises(InputError, match="trained with --n-step 3, not 2"):
-        Checkpoint(tmp_path, BARS, replace(settings, n_step=2)).restore(trainer)
-    with pytest.raises(InputError, match="trained on other bars"):
-        Checkpoint(tmp_path, generate(4000, 1), settings).restore(trainer)
+    trainer, path = trainer_of(small()), tmp_path / "it.pt"
 
-    whole = checkpoint.path.read_bytes()
+    def refusal(bars=BARS, **changes):
+        with pytest.raises(InputError) as caught:
+            Checkpoints(bars, small(**changes), {}).restore(trainer, path)
+        return str(caught.value)
+
+    assert "cannot be read: No such file" in refusal()
+    trainer.finish()
+    Checkpoints(BARS, small(), {}).save(trainer, path)
+    assert "--seed 0, not 1; --n-step 3, not 2" in refusal(seed=1, n_step=2)
+    assert "to its end with --learning-rate 0.001, not 0.5" in refusal(learning_rate=0.5)
+    assert "trained on other bars" in refusal(generate(4000, 1))
+
+    whole = path.read_bytes()
     middle = len(whole) // 2
     for damaged in (b"", whole[:middle], whole[:middle] + b"\xff" * 999 + whole[middle + 999 :]):
-        checkpoint.path.write_bytes(damaged)
-        with pytest.raises(InputError, match="is damaged"):
-            checkpoint.restore(trainer)
-    torch.save({"format": 2}, checkpoint.path)
-    with pytest.raises(InputError, match="no checkpoint of format 1"):
-        checkpoint.restore(trainer)
+        path.write_bytes(damaged)
+        assert "is damaged" in refusal()
+    torch.save({"format": 2}, path)
+    assert "no checkpoint of format 1" in refusal()
 
 
 @pytest.mark.parametrize(
@@ -188,3 +228,21 @@ def test_finished_trials_give_their_memory_back():
         trainer_of(small(seed=seed, batch=2**15)).finish()
         after_each.append(reserved_bytes())
     assert after_each[3] <= after_each[1]
+
+
+def sample_run():
+    """Its bars are whole numbers, and so the same on every machine."""
+    close = 1000.0 + np.arange(600) ** 2 % 17
+    bars = Bars(close, close + 1, close - 1, close, close)
+    sizes = {"rounds": 1, "episodes": 2, "steps": 5, "replay_rounds": 1, "batch": 8}
+    return bars, small(Architecture(hidden=16, atoms=2), **sizes)
+
+
+def test_checkpoint_of_format_1_opens_whole_and_goes_on():
+    bars, settings = sample_run()
+    trainer = trainer_of(settings, bars)
+    path = Path(__file__).parents[2] / "data/trading-1.pt"
+    Checkpoints(bars, settings, {}).restore(trainer, path)
+    stored = torch.load(path, weights_only=True)["trainer"]
+    torch.testing.assert_close(trainer.state(), stored, rtol=0, atol=0, check_device=False)
+    assert len(trainer.rounds) == 1 and len(trainer.finish().rounds) == 2

@@ -9,7 +9,7 @@ import click
 import cukiln
 from trading import kernels
 from trading.architecture import Architecture
-from trading.errors import TradingError
+from trading.errors import InputError, TradingError
 
 
 @contextmanager
@@ -32,5 +32,11 @@ def on_gpu() -> Iterator[None]:
 
 def prepare(architectures: list[Architecture]) -> None:
     started = time.perf_counter()
-    compiled = kernels.prepare(architectures)
+    try:
+        compiled = kernels.prepare(architectures)
+    except cukiln.CompileError as error:
+        if any("KiB of shared memory" in it.message for it in error.diagnostics):
+            fix = "Lower --hidden or --atoms."
+            raise InputError(f"The network does not fit a block's shared memory. {fix}") from None
+        raise
     click.echo(f"Kernels: {compiled} compiled, in {time.perf_counter() - started:.1f} s")

@@ -1,7 +1,7 @@
 """The flags that the commands share, and the bars and settings that they stand for."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,6 +40,11 @@ def shared_options(without: Collection[str] = ()) -> Callable[[Command], Command
     return decorate
 
 
+def was_typed(name: str) -> bool:
+    source = click.get_current_context().get_parameter_source(name)
+    return source is click.core.ParameterSource.COMMANDLINE
+
+
 @dataclass(frozen=True)
 class Request:
     settings: Settings
@@ -53,12 +58,23 @@ class Request:
         def among(kind: type) -> dict[str, Any]:
             return {it.name: flags[it.name] for it in fields(kind) if it.name in flags}
 
-        source_of = click.get_current_context().get_parameter_source
         for name in ("bars", "signal"):
-            if flags.get("data") and source_of(name) is not click.core.ParameterSource.DEFAULT:
+            if flags.get("data") and was_typed(name):
                 raise InputError(f"{flag(name)} is for generated bars, and not for --data.")
         settings = Settings(Architecture(**among(Architecture)), **among(Settings))
-        return cls(settings, flags["out"], flags.get("data"), flags["bars"], flags["signal"])
+        data = Path(flags["data"]) if flags.get("data") else None
+        return cls(settings, flags["out"], data, flags["bars"], flags["signal"])
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """The flags that give the bars."""
+        if self.data:
+            return {"data": str(self.data.absolute())}
+        return {"bars": self.count, "signal": self.signal}
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return {"origin": self.origin, "settings": asdict(self.settings)}
 
     @property
     def source(self) -> str:

@@ -53,7 +53,7 @@ def search(trials: int, memory: int | None, **flags: Any) -> None:
             evaluate=evaluate,
         ):
             done.append(trial)
-            write_json(path, {"trials": list(map(_record, done))})
+            write_json(path, request.record | {"trials": list(map(_record, done))})
             outcome = f"{trial.total:+.4f}" if trial.score else trial.outcome
             size = f"{trial.estimated_bytes / _MIB:,.0f} MiB"
             click.echo(f"{len(done):4} {outcome:>9} {size:>10}  {_flags(trial)}")
@@ -62,7 +62,8 @@ def search(trials: int, memory: int | None, **flags: Any) -> None:
     if not best.score:
         raise TradingError(f"Every trial collapsed, or needed over {limit / _MIB:,.0f} MiB.")
     terms = ", ".join(f"{name} {it:+.4f}" for name, it in best.score._asdict().items())
-    click.echo(f"\nThe best scores {best.total:+.4f}: {terms}\nGive train: {_flags(best)}")
+    click.echo(f"\nThe best scores {best.total:+.4f}: {terms}")
+    click.echo(f"Give train this run's flags, and: {_flags(best)}")
     click.echo(f"Every trial is in {str(path)!r}")
 
 

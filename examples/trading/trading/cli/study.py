@@ -1,12 +1,13 @@
 """`study`: whether the pipeline finds a signal that is there, and none that is not."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from trading.cli.device import on_gpu, prepare
 from trading.cli.options import Request, shared_options
+from trading.errors import GradientCollapse
 from trading.folds import plan
 from trading.saving import new_folder, write_json
 from trading.study import earnings, summarise
@@ -20,19 +21,24 @@ def study(seeds: int, **flags: Any) -> None:
     """Train with each seed, on the planted signal and on pure noise, and give intervals."""
     request = Request.of(flags)
     plan(len(request.bars()), request.settings)
-    results: dict[str, Any] = {"settings": asdict(request.settings)}
+    results = request.record
+    del results["settings"]["seed"]
     with on_gpu():
         prepare([request.settings.architecture])
         path = new_folder(request.out) / "study.json"
         for name, signal in {"planted": request.signal, "noise": 0.0}.items():
             click.echo(f"\nSignal {signal:g}: basis points a bar, out of sample")
-            earned = [_earn(request, seed, signal) for seed in range(seeds)]
+            earned: list[dict[str, float]] = []
+            results[name] = {"seeds": earned}
+            for seed in range(seeds):
+                earned.append(_earn(request, seed, signal))
+                write_json(path, results)
+                click.echo(f"  seed {seed}: {earned[-1]['policy']:+.3f}")
             intervals = summarise(earned)
+            results[name]["intervals"] = {what: it._asdict() for what, it in intervals.items()}
+            write_json(path, results)
             for what, (mean, low, high) in intervals.items():
                 click.echo(f"{what:25} {mean:+.3f}, 95% interval {low:+.3f} to {high:+.3f}")
-            summary = {what: it._asdict() for what, it in intervals.items()}
-            results[name] = {"signal": signal, "seeds": earned, "intervals": summary}
-            write_json(path, results)
     click.echo(f"\nEach seed's figures are in {str(path)!r}")
 
 
@@ -42,6 +48,7 @@ def _earn(request: Request, seed: int, signal: float) -> dict[str, float]:
 
     settings = replace(request.settings, seed=seed)
     bars = generate(request.count, seed, signal=signal)
-    earned = earnings(Trainer(Market.of(bars, settings), settings).finish(), bars, settings)
-    click.echo(f"  seed {seed}: {earned['policy']:+.3f}")
-    return earned
+    try:
+        return earnings(Trainer(Market.of(bars, settings), settings).finish(), bars, settings)
+    except GradientCollapse as error:
+        raise GradientCollapse(f"Seed {seed}: {error} Lower --learning-rate.") from None

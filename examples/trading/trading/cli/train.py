@@ -1,7 +1,7 @@
 """`train`: one walk forward, with its results and plots."""
 
-from dataclasses import asdict
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 import click
@@ -9,67 +9,82 @@ import click
 from trading import plots
 from trading.bars import Bars
 from trading.cli.device import on_gpu, prepare
-from trading.cli.options import Request, shared_options
+from trading.cli.options import Request, shared_options, was_typed
 from trading.errors import GradientCollapse, InputError
 from trading.folds import plan
 from trading.results import Metrics, Run
 from trading.saving import new_folder, write_json
-from trading.settings import Settings
+
+_LATEST, _FOLD_START = "checkpoint.pt", "fold-start.pt"
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--resume", type=click.Path(path_type=Path), help="Go on with this folder's run.")
+@click.option("--resume", type=_FOLDER, help="Go on with this folder's run, and its flags.")
+@click.option("--rewind", is_flag=True, help="Resume from the start of the last fold.")
 @shared_options()
-def train(resume: Path | None, **flags: Any) -> None:
+def train(resume: Path | None, rewind: bool, **flags: Any) -> None:
     """Train, evaluate out of sample, and plot the equity and learning curves."""
-    request = Request.of(flags)
-    if resume and request.out:
+    if resume and flags["out"]:
         raise InputError("--resume writes to the folder that it reads, so it takes no --out.")
+    if rewind and not resume:
+        raise InputError("--rewind goes with --resume.")
+    checkpoint = resume and resume / (_FOLD_START if rewind else _LATEST)
+    if checkpoint:
+        from trading.checkpoint import stored_flags
+
+        flags |= {name: it for name, it in stored_flags(checkpoint).items() if not was_typed(name)}
+
+    request = Request.of(flags)
     bars, settings = request.bars(), request.settings
     plan(len(bars), settings)  # too few bars are refused before anything slow
     with on_gpu():
         prepare([settings.architecture])
-        folder = resume or new_folder(request.out)
-        run = _walk(bars, settings, folder, resuming=bool(resume))
+        run, folder = _walk(request, bars, checkpoint)
 
     windows = {
         name: {metric: column.tolist() for metric, column in it.metrics._asdict().items()}
         for name, it in run.evaluations.items()
     }
     rounds = [it._asdict() for it in run.rounds]
-    about = {"source": request.source, "settings": asdict(settings)}
-    write_json(folder / "results.json", about | {"rounds": rounds, "windows": windows})
+    write_json(folder / "results.json", request.record | {"rounds": rounds, "windows": windows})
     plots.save(plots.equity(run, settings, request.source), folder / "equity.png")
     plots.save(plots.learning(run, settings), folder / "learning.png")
     _print_means(run)
     click.echo(f"\nresults.json, equity.png and learning.png are in {str(folder)!r}")
 
 
-def _walk(bars: Bars, settings: Settings, folder: Path, *, resuming: bool) -> Run:
-    from trading.checkpoint import Checkpoint
+def _walk(request: Request, bars: Bars, checkpoint: Path | None) -> tuple[Run, Path]:
+    from trading.checkpoint import Checkpoints
     from trading.market import Market
     from trading.trainer import Trainer
 
+    settings = request.settings
     trainer = Trainer(Market.of(bars, settings), settings)
-    checkpoint = Checkpoint(folder, bars, settings)
-    if resuming:
-        checkpoint.restore(trainer)
+    checkpoints = Checkpoints(bars, settings, request.origin)
+    if checkpoint:
+        checkpoints.restore(trainer, checkpoint)
+    folder = checkpoint.parent if checkpoint else new_folder(request.out)
     width, variant = settings.architecture.state_width, trainer.kernels.variant
-    click.echo(f"{len(bars):,} bars, states {width} wide, weights loaded by {variant}\n")
+    click.echo(f"{len(bars):,} bars, states {width} wide, weights loaded by {variant}")
+    click.echo(f"Checkpoints go in {str(folder)!r}\n")
+
     click.echo("round     loss   gradient   reward   Sharpe ahead")
     while not trainer.finished:
-        checkpoint.save(trainer)
+        if len(trainer.rounds) % settings.rounds == 0:
+            checkpoints.save(trainer, folder / _FOLD_START)
+        checkpoints.save(trainer, folder / _LATEST)
         try:
             loss, gradient, reward, sharpe = trainer.play_round()
         except GradientCollapse as error:
             raise GradientCollapse(
-                f"{error}\nThe checkpoint is from before that round. Run this again with "
-                f"--resume {folder}, no --out, and a lower --learning-rate."
+                f"{error}\nGo on from before that round: train --resume {quote(str(folder))}, with "
+                "a lower --learning-rate. If it halts again, or stops trading, add --rewind."
             ) from None
         number = len(trainer.rounds)
         click.echo(f"{number:5} {loss:8.4f} {gradient:10.2e} {reward:+8.4f} {sharpe:+14.4f}")
-    checkpoint.save(trainer)
-    return trainer.finish()
+    checkpoints.save(trainer, folder / _LATEST)
+    return trainer.finish(), folder
 
 
 def _print_means(run: Run) -> None:

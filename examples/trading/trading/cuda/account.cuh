@@ -56,8 +56,10 @@ struct Account {
   __device__ float differential_sharpe(float gain, float volatility) {
     constexpr float kRate = 0.01f;
     const float sigma = deviation(volatility), floored = sigma * sigma + mean * mean;
+    // The formula is of first order. Far out its square term wins, and would reward a crash.
+    const float near = fminf(fmaxf(gain, -5 * sigma), 5 * sigma);
     const float reward =
-        (floored * (gain - mean) - mean * (gain * gain - floored) / 2) / (sigma * sigma * sigma);
+        (floored * (near - mean) - mean * (near * near - floored) / 2) / (sigma * sigma * sigma);
     mean += kRate * (gain - mean);
     square += kRate * (gain * gain - square);
     return reward;
