@@ -3,6 +3,7 @@
 import sys
 from importlib.util import find_spec
 
+import pandas as pd
 import pytest
 from support.examples import failure, run
 from support.trading import FOLDER
@@ -73,3 +74,10 @@ def test_missing_pytorch_is_named(standin_library, tmp_path):
         LD_LIBRARY_PATH=standin_library.parent,
     )
     assert "requirements.txt" in failure(result)
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_parquet"])
+def test_new_process_reads_each_format(writer, tmp_path):
+    bars = pd.DataFrame(1.0, range(9), ["open", "high", "low", "close", "volume"])
+    getattr(bars, writer)(tmp_path / "bars")
+    assert "9 bars are too few" in failure(run(FOLDER, "train", f"--data={tmp_path}/bars"), 2)

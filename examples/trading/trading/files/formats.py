@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.csv as pa_csv
+import pyarrow.parquet as pq
 
 from trading.bars import MAX_BARS
 from trading.errors import InputError
@@ -36,7 +37,7 @@ def load_cells(path: Path) -> tuple[pd.DataFrame, str]:
 
 def _parquet_cells(file: io.BufferedReader) -> pd.DataFrame:
     try:
-        parquet = pa.parquet.ParquetFile(file, page_checksum_verification=True)
+        parquet = pq.ParquetFile(file, page_checksum_verification=True)
         if (rows := parquet.metadata.num_rows) > MAX_BARS:
             raise InputError(f"it has {rows:,} rows, and the limit is {MAX_BARS:,}")
         names = parquet.schema_arrow.names
@@ -62,14 +63,14 @@ def _csv_cells(text: str) -> tuple[pd.DataFrame, str]:
 
     keys = [str(index) for index in range(len(names))]
     try:
-        table = pa.csv.read_csv(
+        table = pa_csv.read_csv(
             pa.BufferReader(text.encode() + b"\n"),
             # With threads, an uneven row does not know its number.
-            pa.csv.ReadOptions(skip_rows=header_line, column_names=keys, use_threads=False),
-            pa.csv.ParseOptions(
+            pa_csv.ReadOptions(skip_rows=header_line, column_names=keys, use_threads=False),
+            pa_csv.ParseOptions(
                 delimiter=separator, ignore_empty_lines=False, invalid_row_handler=set_aside
             ),
-            pa.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+            pa_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         )
     except pa.ArrowException as error:
         if uneven and (row := uneven[-1]).text.strip(PADDING + separator):
