@@ -116,7 +116,8 @@ __device__ void count_actions(const Action* actions, const float* exposures, int
   put(metrics, kDistinct, distinct);
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads)
+// Without the 1, the compiler aims for two blocks and 64 registers, and now and then spills.
+extern "C" __global__ void __launch_bounds__(kThreads, 1)
 measure(const float* returns, const Action* actions, const float* exposures, int steps,
         double (*metrics)[kMetrics]) {
   const int first = blockIdx.x * steps;
