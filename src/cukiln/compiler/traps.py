@@ -24,7 +24,8 @@ _ONLY_ON = {
 _MOST_SHARED = {0: 48, 70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 90: 227, 120: 99}
 # Standard macros that a source written for nvcc may use without their header.
 _MACROS = {
-    "cmath": r"INFINITY|NAN|M_(?:[12]_)?(?:E|PI|LN|LOG|SQRT)[0-9_E]*",
+    "cmath": r"INFINITY|NAN|M_(?:E|LN2|LN10|LOG2E|LOG10E|PI|PI_[24]|[12]_PI|"
+    r"2_SQRTPI|SQRT2|SQRT1_2)",
     "cfloat": r"(?:FLT|DBL)_(?:EPSILON|MIN|MAX)",
     "climits": r"U?(?:INT|LONG|LLONG|SHRT)_(?:MIN|MAX)",
 }
