@@ -12,7 +12,7 @@ from trading.replay import Batch
 from trading.settings import Settings
 
 _LARGEST_GRADIENT = 10.0
-_VANISHED, _EXPLODED = 1e-8, 1e3  # a healthy first layer's gradient has a norm near 0.01
+_VANISHED, _EXPLODED = 1e-8, 1e3  # a healthy first layer's gradient has a norm of 1e-3 to 0.1
 
 
 class Learner:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from pymoo.algorithms.soo.nonconvex.pso import PSO
@@ -72,6 +73,7 @@ def search(
     def fits(settings: Settings) -> bool:
         return estimate_bytes(settings, bars) <= memory_bytes
 
+    @cache  # the best particle often stays put, and a run's seed settles its result
     def attempt(settings: Settings) -> Trial:
         needed = estimate_bytes(settings, bars)
         if not fits(settings):

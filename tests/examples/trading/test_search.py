@@ -79,7 +79,8 @@ def test_trial_that_does_not_fit_is_neither_compiled_nor_run():
     trials = trials_of(20, memory_bytes=limit, prepare=prepared.extend, evaluate=evaluate)
     assert {it.outcome for it in trials} == {"scored", "pruned"}
     assert all((it.outcome == "pruned") == (it.estimated_bytes > limit) for it in trials)
-    assert prepared == run == [it.settings.architecture for it in trials if it.score]
+    assert prepared == [it.settings.architecture for it in trials if it.score]
+    assert set(run) == set(prepared) and len(run) == len({it.settings for it in trials if it.score})
 
 
 def test_swarm_survives_generations_with_no_score():

@@ -34,6 +34,7 @@ def test_one_command_leaves_results_and_plots_and_a_second_compiles_nothing(tmp_
     assert "Kernels: 2 compiled" in first and "Kernels: 0 compiled" in second
     assert "states 56 wide" in first
     results = [json.loads((tmp_path / it / "results.json").read_text()) for it in "ab"]
+    assert [list(it.pop("origin")) for it in results] == [["bars", "signal"], ["data"]]
     assert results[0] == results[1] and len(results[0]["windows"]["policy"]["sharpe"]) == 38
     for name in ("equity.png", "learning.png"):
         assert (tmp_path / "a" / name).read_bytes().startswith(b"\x89PNG")
