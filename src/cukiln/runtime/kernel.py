@@ -5,6 +5,7 @@ import os
 from _thread import allocate_lock
 from collections.abc import Callable
 from ctypes import c_void_p
+from functools import cached_property
 from typing import Any, NoReturn
 
 from cukiln.binary.signature import KernelInfo
@@ -54,7 +55,6 @@ class Kernel(_launcher.Kernel):
         self.device = device
         self._attributes: dict[FunctionAttribute, int] = {}
         self._codes: list[Resource] = []  # all that it has run: a captured graph may hold any
-        self._places = keywords.places_of(info)
         context = device._context
         parameters = [
             (
@@ -215,6 +215,10 @@ class Kernel(_launcher.Kernel):
             return values.pack(self.info.parameters[index], value)
         except values.MismatchError as error:
             raise mismatch(self.info, index, error) from None
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return keywords.places_of(self.info)
 
     def _launch_by_name(
         self, launch: Launch, arguments: tuple[object, ...], names: tuple[str, ...]
