@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Column = NDArray[np.float64]
+from trading.bars import Column
 
 
 class Metrics(NamedTuple):

@@ -8,9 +8,8 @@ from scipy import stats
 
 from trading.bars import Bars
 from trading.features import next_moves
-from trading.folds import plan
+from trading.folds import first_boundary
 from trading.results import Run
-from trading.settings import Settings
 
 
 class Interval(NamedTuple):
@@ -26,7 +25,7 @@ def interval(samples: Sequence[float]) -> Interval:
     return Interval(mean, mean - reach, mean + reach)
 
 
-def earnings(run: Run, bars: Bars, settings: Settings) -> dict[str, float]:
+def earnings(run: Run, bars: Bars) -> dict[str, float]:
     """The mean return of a bar, in basis points.
 
     Costs could hide a leak from the future. So `policy before costs` is what its exposures would
@@ -36,7 +35,7 @@ def earnings(run: Run, bars: Bars, settings: Settings) -> dict[str, float]:
     for baseline in ("random", "buy-and-hold"):
         earned[f"policy over {baseline}"] = earned["policy"] - earned[baseline]
     exposures = run.evaluations["policy"].exposures
-    first = plan(len(bars), settings)[0].boundary
+    first = first_boundary(len(bars))
     moves = next_moves(bars)[first : first + exposures.size, -1].reshape(exposures.shape)
     earned["policy before costs"] = (exposures * moves).mean()
     return {name: 1e4 * float(it) for name, it in earned.items()}

@@ -29,7 +29,7 @@ def test_earnings_before_costs_expose_a_policy_that_sees_the_next_bar():
     bars = generate(2001, 0, signal=0)
     moves = (bars.close[1:] / bars.close[:-1] - 1)[1000:].reshape(20, 50)
     run = run_of(np.sign(moves), policy=3e-4, random=-1e-4, buy_and_hold=1e-4)
-    earned = earnings(run, bars, small())
+    earned = earnings(run, bars)
     assert earned["policy before costs"] == pytest.approx(1e4 * np.abs(moves).mean())
     assert (earned["policy over random"], earned["policy over buy-and-hold"]) == pytest.approx(
         (4, 2)

@@ -49,6 +49,6 @@ def _earn(request: Request, seed: int, signal: float) -> dict[str, float]:
     settings = replace(request.settings, seed=seed)
     bars = generate(request.count, seed, signal=signal)
     try:
-        return earnings(Trainer(Market.of(bars, settings), settings).finish(), bars, settings)
+        return earnings(Trainer(Market.of(bars, settings), settings).finish(), bars)
     except GradientCollapse as error:
         raise GradientCollapse(f"Seed {seed}: {error} Lower --learning-rate.") from None
