@@ -1,4 +1,5 @@
-// NVRTC has size_t and ptrdiff_t built in; CCCL adds offsetof.
-#if __has_include(<cuda/std/cstddef>) && !defined(__CUKILN_OWN_INTEGERS)
-#include <cuda/std/cstddef>
+// NVRTC has size_t, ptrdiff_t and NULL built in.
+#pragma once
+#ifndef offsetof
+#define offsetof(type, member) ((::size_t)__INTADDR__(&((type*)0)->member))
 #endif

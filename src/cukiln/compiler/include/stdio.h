@@ -1,1 +1,3 @@
 // NVRTC has printf built in.
+#pragma once
+#define EOF (-1)
