@@ -37,3 +37,13 @@
 #define UINT64_C(value) __CUKILN_INT64_C(value##U)
 #define UINT64_MAX UINT64_C(0xffffffffffffffff)
 #define SIZE_MAX 0xffffffffffffffffUL
+#ifndef INTPTR_MAX  // CCCL 2 has none of these
+#define INTPTR_MIN INT64_MIN
+#define INTPTR_MAX INT64_MAX
+#define UINTPTR_MAX UINT64_MAX
+#define INTMAX_MIN INT64_MIN
+#define INTMAX_MAX INT64_MAX
+#define UINTMAX_MAX UINT64_MAX
+#define PTRDIFF_MIN INT64_MIN
+#define PTRDIFF_MAX INT64_MAX
+#endif

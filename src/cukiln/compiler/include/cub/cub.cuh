@@ -26,15 +26,13 @@
 #include <cub/warp/warp_reduce.cuh>
 #include <cub/warp/warp_scan.cuh>
 #include <cub/warp/warp_store.cuh>
-#include <cub/iterator/arg_index_input_iterator.cuh>
-#include <cub/iterator/cache_modified_input_iterator.cuh>
-#include <cub/iterator/cache_modified_output_iterator.cuh>
 #include <cub/util_math.cuh>
 #include <cub/util_ptx.cuh>
 #include <cub/util_type.cuh>
-#if __has_include(<cub/iterator/counting_input_iterator.cuh>)  // CCCL 3 dropped these
-#include <cub/iterator/constant_input_iterator.cuh>
-#include <cub/iterator/counting_input_iterator.cuh>
-#include <cub/iterator/discard_output_iterator.cuh>
-#include <cub/iterator/transform_input_iterator.cuh>
+
+#if CUB_VERSION >= 300000
+#include <cukiln/cub_iterators.h>
+#else  // these are built on Thrust, and can print themselves
+#define __CUKILN_IN_THRUST <cukiln/cub_iterators.h>
+#include <cukiln/thrust.h>
 #endif

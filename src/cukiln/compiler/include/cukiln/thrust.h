@@ -3,18 +3,17 @@
 // NVRTC has no #pragma push_macro, so what is changed is put back by hand.
 #include <cukiln/thrust_host_names.h>
 #include <thrust/detail/config.h>
+#if __has_include(<cuda/__nvtx/nvtx.h>)  // the algorithms count on the CUDA back end to include it
+#include <cuda/__nvtx/nvtx.h>
+#endif
 
 // NVRTC refuses a host function even if nothing calls it. -default-device then makes it a device one.
 #undef _CCCL_HOST
 #define _CCCL_HOST
 
 // The CUDA back end launches kernels. The C++ one is sequential, as thrust::device is in a kernel.
-#undef THRUST_DEVICE_SYSTEM
 #undef __THRUST_DEVICE_SYSTEM_NAMESPACE
-#undef __THRUST_DEVICE_SYSTEM_ROOT
-#define THRUST_DEVICE_SYSTEM THRUST_DEVICE_SYSTEM_CPP
 #define __THRUST_DEVICE_SYSTEM_NAMESPACE cpp
-#define __THRUST_DEVICE_SYSTEM_ROOT thrust/system/cpp
 
 // nvcc says nothing of what is deprecated in Thrust's own code, which it takes for a system header.
 #pragma nv_diagnostic push
@@ -22,12 +21,8 @@
 #include __CUKILN_IN_THRUST
 #pragma nv_diagnostic pop
 
-#undef THRUST_DEVICE_SYSTEM
 #undef __THRUST_DEVICE_SYSTEM_NAMESPACE
-#undef __THRUST_DEVICE_SYSTEM_ROOT
-#define THRUST_DEVICE_SYSTEM THRUST_DEVICE_SYSTEM_CUDA
 #define __THRUST_DEVICE_SYSTEM_NAMESPACE cuda
-#define __THRUST_DEVICE_SYSTEM_ROOT thrust/system/cuda
 #undef _CCCL_HOST
 #define _CCCL_HOST __host__
 #undef __CUKILN_IN_THRUST

@@ -14,8 +14,7 @@ template <class> class allocator;
 template <class, class> class basic_istream;
 template <class, class> class basic_ostream;
 template <class> struct allocator_traits;
-
-struct exception { __device__ const char* what() const noexcept { return ""; } };
-struct bad_alloc : exception {};
+struct ostream { template <class _Tp> __device__ ostream& operator<<(const _Tp&); };
+struct exception {};
 struct runtime_error : exception { __device__ explicit runtime_error(const char*) {} };
 }

@@ -15,12 +15,11 @@ __CUKILN_NARROW_OPERATORS(BFloat16)
 __device__ inline BFloat16 __ldg(const BFloat16* __address) {
   return BFloat16(::__ldg(&__address->x), BFloat16::from_bits());
 }
-}
 
 // A template, so that it yields to an overload that the source defines.
-template <class = void>
-__device__ c10::BFloat16 atomicAdd(c10::BFloat16* __address, c10::BFloat16 __value) {
-  return atomicAdd((__nv_bfloat16*)__address, __ushort_as_bfloat16(__value.x));
+template <class = void> __device__ BFloat16 atomicAdd(BFloat16* __address, BFloat16 __value) {
+  return ::atomicAdd((__nv_bfloat16*)__address, __ushort_as_bfloat16(__value.x));
+}
 }
 
 template <>

@@ -13,14 +13,14 @@ struct alignas(2) Half {
 __CUKILN_NARROW_OPERATORS(Half)
 
 __device__ inline Half __ldg(const Half* __address) { return ::__ldg((const __half*)__address); }
-}
 
 #if __CUDA_ARCH__ >= 700
 // A template, so that it yields to an overload that the source defines.
-template <class = void> __device__ c10::Half atomicAdd(c10::Half* __address, c10::Half __value) {
-  return atomicAdd((__half*)__address, __value.operator __half());
+template <class = void> __device__ Half atomicAdd(Half* __address, Half __value) {
+  return ::atomicAdd((__half*)__address, __ushort_as_half(__value.x));
 }
 #endif
+}
 
 template <>
 struct std::numeric_limits<c10::Half> : __cukiln::__float_limits<c10::Half, unsigned short, 10> {};

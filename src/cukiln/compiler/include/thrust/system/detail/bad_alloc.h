@@ -1,0 +1,1 @@
+// Only host code throws this, and the real one needs std::string.
