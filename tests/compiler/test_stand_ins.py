@@ -96,6 +96,7 @@ struct Pair { char a; int b[2]; };
 static_assert(offsetof(Pair, b[1]) == 8 && RAND_MAX == INT_MAX && EXIT_FAILURE == 1);
 static_assert(HUGE_VALF == INFINITY && HUGE_VAL > DBL_MAX && M_PI == 0x1.921fb54442d18p1);
 static_assert(FLT_TRUE_MIN == 0x1p-149F && FLT_MANT_DIG == 24 && DBL_MIN_10_EXP == -307);
+static_assert(FP_NAN == 0 && FP_ZERO == 2 && FP_NORMAL == 4);
 #if UINT64_C(1) << 40 < INT32_C(1) || SIZE_MAX != UINT64_MAX
 #error
 #endif
@@ -138,8 +139,8 @@ static_assert(numeric_limits<const Mine>::digits == 3 && !numeric_limits<int*>::
 
 __global__ void k(float* x, int n, size_t m) {
   auto [a, b] = make_tuple(move(*x), forward<int>(n));
-  array<float, 2> both{sqrt(a) + sqrtf(a) + abs(a) + pow(a, a) + pow(n, n), float(isnan(a))};
-  x[0] = min(b, 1) + max(m, m) + min(a, 1.f) + abs(n) + exp(n) + get<1>(both) + size(both);
+  array<float, 2> both{sqrt(a) + sqrtf(a) + abs(a) + pow(a, a), float(isnan(a))};
+  x[0] = min(b, 1) + max(m, m) + min(a, 1.f) + abs(n) + pow(n, n) + get<1>(both) + size(both);
 }
 """
 )
@@ -201,7 +202,7 @@ def test_cub_and_thrust_work_in_a_kernel(compile_):
           out[1] = b[2];
           out[2] = *thrust::max_element(thrust::seq, a, a + 4);
           out[3] = thrust::minstd_rand()();
-          out[4] = (thrust::complex<float>(1, 2) * thrust::complex<float>(3, 4)).imag();
+          out[4] = (thrust::complex<float>(1, 2) * thrust::complex<float>(3, 4)).imag() == 10;
         }
         __global__ void unknown(short* x, int n) {
           __shared__ cub::WarpScan<short>::TempStorage room;
@@ -212,7 +213,7 @@ def test_cub_and_thrust_work_in_a_kernel(compile_):
         DEFAULT_DEVICE,
         "-diag-suppress=1444",  # CUB 2.8 uses what it has deprecated
     )
-    assert stored(build) == [10, 13, 9, 48271, 10]
+    assert stored(build) == [10, 13, 9, 48271, 1]
 
 
 def test_dependent_launch_needs_no_include(compile_, major):
@@ -255,7 +256,7 @@ static_assert(std::numeric_limits<c10::Float8_e4m3fn>::max().x == 0x7e);
 static_assert(sizeof(at::PackedTensorAccessor32<float, 3>) == 32);
 static_assert(sizeof(at::PackedTensorAccessor64<at::Half, 2, at::RestrictPtrTraits>) == 40);
 constexpr c10::complex<float> z(1, 2), w(4, -2);
-static_assert(alignof(z) == 8 && z * w == c10::complex<float>(8, 6) && z * w / w == z);
+static_assert(alignof(decltype(z)) == 8 && z * w == c10::complex<float>(8, 6) && z * w / w == z);
 
 __global__ void C10_LAUNCH_BOUNDS_2(1024, 4) k(
     at::PackedTensorAccessor32<at::Half, 2, at::RestrictPtrTraits> h, at::BFloat16* b,

@@ -1,5 +1,6 @@
 // NVRTC has the functions built in, but only for float and double, and none of the constants.
 #pragma once
+#include <cukiln/float_classes.h>
 #include <cukiln/traits.h>
 
 #ifndef INFINITY
@@ -16,13 +17,6 @@
 #endif
 #ifndef MAXFLOAT
 #define MAXFLOAT 3.40282347e+38F
-#endif
-#ifndef FP_NAN
-#define FP_NAN 0
-#define FP_INFINITE 1
-#define FP_ZERO 2
-#define FP_SUBNORMAL 3
-#define FP_NORMAL 4
 #endif
 // Sources often define these again with 21 digits, which is no warning if the spelling is the same.
 #ifndef M_E
