@@ -79,3 +79,15 @@ def compiles(monkeypatch):
         miss, "compile_job", lambda job, end: jobs.append(job) or compile_job(job, end)
     )
     return jobs
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The name of the compiler, each time that one runs on a source in this process."""
+    from cukiln.compiler import pipeline
+
+    names, run = [], pipeline.run
+    monkeypatch.setattr(
+        pipeline, "run", lambda job, *rest: names.append(job.toolkit.compiler) or run(job, *rest)
+    )
+    return names

@@ -11,9 +11,10 @@ from types import FrameType
 from cukiln.errors import FallbackWarning, printable
 
 
-def switched_on(variable: str) -> bool:
+def switched_on(variable: str, *, default: bool = False) -> bool:
     """Whether an environment variable holds anything but a way of saying no."""
-    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no", "off")
+    value = os.environ.get(variable)
+    return value.lower() not in ("0", "false", "no", "off") if value else default
 
 
 def log(message: str) -> None:

@@ -63,7 +63,8 @@ def test_asm_in_a_header_is_placed_there(tmp_path, settings):
         ("__shared__ float s[20000]; s[*p] = 1; __syncthreads(); *p = s[1];", "sm_90", "shared-memory-limit", "shared_bytes=80000"),
         ("__shared__ float s[90000]; s[*p] = 1; __syncthreads(); *p = s[1];", "sm_86", "shared-memory-limit", "=101376 or less"),
         ('short h; asm volatile("cvt.rz.satfinite.ue8m0x2.f32 %0, %1, %1;" : "=h"(h) : "f"(1.f));', "sm_90", "needs-other-target", "sm_100a"),
-        ("\n#include <vector>\n", "sm_90", "header-missing", 'compiler="nvcc"'),
+        ("*p = __shfl_down(*p, 1);", "sm_90", "removed-intrinsic", "__shfl_down_sync(0xffffffff, "),
+        ("*p = __ballot(*p);", "sm_80", "removed-intrinsic", "__ballot_sync(0xffffffff, "),
         ('\n#ifndef TILE\n#error "no tile"\n#endif\n', "sm_90", "missing-define", "-D TILE="),
     ],
 )  # fmt: skip
@@ -126,11 +127,3 @@ def test_recursion_is_over_every_stack_budget(toolkit):
 )
 def test_folding_keeps_the_count_of_any_log(lines):
     assert sum(it.count for it in parse_log("\n".join(lines))) == sum("error" in it for it in lines)
-
-
-@pytest.mark.parametrize("macro", ["INFINITY", "M_PI_2", "M_2_SQRTPI", "FLT_MAX", "INT_MAX"])
-def test_standard_macro_without_its_header_gets_an_include_that_works(macro):
-    source = f"__global__ void fill(float* out) {{ *out = {macro}; }}"
-    (only,) = errors_of(failure(source))
-    assert only.cause == "header-missing"
-    assert cukiln.compile(f"{only.fix}\n{source}", "sm_90").kernels["fill"]

@@ -116,7 +116,7 @@ def test_ordinary_source_takes_one_pass(cache, monkeypatch):
 
 def test_type_that_cannot_be_spelt_is_checked_by_size_and_costs_no_other_kernel_its_types(standin):
     source = """
-        namespace { struct Twin { int a, b; }; }
+        namespace { enum Twin { one }; }
         struct Twin {};
         namespace { typedef Twin Hidden; }
         template <class T> __global__ void odd(T) {}

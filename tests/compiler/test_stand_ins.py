@@ -182,12 +182,6 @@ def test_macros_with_short_names_do_not_disturb_light_headers(compile_):
     compile_(macros + includes(LIGHT))
 
 
-@pytest.mark.parametrize("header", ["iostream", "memory", "string"])
-def test_host_headers_that_thrust_needs_stay_missing_for_a_source(compile_, header):
-    with pytest.raises(cukiln.Error, match=f'cannot open source file "{header}"'):
-        compile_(f"#include <{header}>")
-
-
 def test_cub_and_thrust_work_in_a_kernel(compile_):
     parts = "execution_policy reduce sort scan binary_search extrema complex random"
     build = compile_(

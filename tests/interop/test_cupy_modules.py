@@ -207,6 +207,13 @@ def test_compile_error_is_cupys_and_ours_and_pickles(cupy):
             RawKernel(KERNEL, "k", options).compile()
 
 
+def test_errors_have_the_classes_and_words_that_cupys_programs_look_for(cupy):
+    with pytest.raises(fake_cupy.JitifyException):
+        RawKernel("int broken = missing;", "k", jitify=True).compile()
+    with pytest.raises(CUDADriverError, match="named symbol not found"):
+        RawModule(code="template <class T> __global__ void k() {}").get_function("k<int>")
+
+
 def test_log_is_written_on_a_hit_too(cupy):
     for _ in range(2):
         RawKernel(KERNEL, "k", ("-Xptxas", "-v")).compile(log_stream=(log := io.StringIO()))

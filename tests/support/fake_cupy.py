@@ -17,6 +17,10 @@ HEADERS = {
 }
 
 
+class JitifyException(Exception):
+    pass
+
+
 class CompileException(Exception):
     def __init__(self, msg, source, name, options, backend):
         raise AssertionError("its arguments are CuPy's own business")
@@ -74,7 +78,9 @@ def make(folder):
     cupy.cuda = SimpleNamespace(
         runtime=SimpleNamespace(getDevice=lambda: cupy.device),
         get_current_stream=lambda _device: SimpleNamespace(ptr=cupy.stream),
-        compiler=SimpleNamespace(CompileException=CompileException),
+        compiler=SimpleNamespace(
+            CompileException=CompileException, JitifyException=JitifyException
+        ),
         driver=SimpleNamespace(CUDADriverError=CUDADriverError),
         function=SimpleNamespace(CPointer=CPointer),
         texture=SimpleNamespace(TextureObject=TextureObject, SurfaceObject=TextureObject),

@@ -190,7 +190,7 @@ def _planned(module: ModuleConfig, project: Project, refresh: bool) -> matrix.Pl
     try:
         return matrix.Planned(module, order, terms, plan.steps_of(order, config, fleet, pin))
     except ToolkitError as error:
-        if "compiler" in settings or _has_nvrtc() or not find_programs("nvcc"):
+        if order.compiler != "auto" or _has_nvrtc() or not find_programs("nvcc"):
             raise
         log(f"{error.summary}, so nvcc compiles {module.name}")
     order = order.with_each(compiler="nvcc")

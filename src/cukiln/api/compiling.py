@@ -55,7 +55,8 @@ def compile(
     `names` are the templates to instantiate, as `reduce<float>`.
     `debug` and `lineinfo` are nvcc's `-G` and `-lineinfo`.
     `optimize` is `full`, or `quick` for a much shorter compile and slower code.
-    `compiler` is `nvrtc`, or `nvcc` for a source that needs host headers.
+    `compiler` is `auto`, `nvrtc` or `nvcc`. The default, `auto`, takes NVRTC, with any host code
+    set aside, and goes on to nvcc only if the source needs it.
     `lto` optimises across the parts of a list.
     `variants` are alternatives, of which the first that fits is built. With `fallback`, one that
     fails gives a warning and the next is tried.

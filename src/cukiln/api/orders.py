@@ -31,7 +31,7 @@ class Settings(TypedDict, total=False):
     debug: bool
     lineinfo: bool
     optimize: Literal["full", "quick", "tiered"]
-    compiler: Literal["nvrtc", "nvcc"]
+    compiler: Literal["auto", "nvrtc", "nvcc"]
     lto: bool
     variants: "Iterable[Variant]"
     fallback: bool
@@ -56,7 +56,7 @@ def order_of(source: Sources, settings: Mapping[str, Any]) -> Order:
             fix=nearest(name, Settings.__optional_keys__),
         )
     how = {name: it for name, it in settings.items() if name in _OF_A_REQUEST}
-    how["compiler"] = _one_of("compiler", settings, "nvrtc", "nvcc")
+    how["compiler"] = _one_of("compiler", settings, "auto", "nvrtc", "nvcc")
     how["quick"] = _one_of("optimize", settings, "full", "quick", "tiered") != "full"
     if settings.get("lto") or isinstance(source, (list, tuple)):
         parts = source if isinstance(source, (list, tuple)) else [source]

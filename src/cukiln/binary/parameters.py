@@ -33,6 +33,7 @@ _SYNONYMS = {
     "uint32_t": "unsigned int",
 }
 _KEYWORDS = {"char", "short", "int", "long", "const", "volatile", "__restrict__", "__restrict"}
+_LARGEST_VECTOR = 32
 _PTX_FLOATS = {"16": "float16", "32": "float32", "64": "float64"}
 
 
@@ -71,6 +72,27 @@ def with_types(kernel: KernelInfo, ptx: KernelInfo | None = None) -> KernelInfo:
             new if new.size == old.size else old for new, old in zip(typed, known, strict=True)
         )
     return replace(kernel, parameters=known)
+
+
+def exactly_typed(kernel: KernelInfo, ptx: bytes) -> tuple[Parameter, ...] | None:
+    """The parameters, if the mangled name and the PTX leave no doubt about any.
+
+    They do not tell the size of a class behind a pointer, nor what an enum or a typedef stands for.
+    """
+    parameters = list(with_types(kernel).parameters)
+    for index, parameter in enumerate(parameters):
+        if parameter.dtype in DTYPE_SIZES or (
+            parameter.dtype == "void" and "void" in parameter.type
+        ):
+            continue
+        name = re.escape(f"{kernel.symbol}_param_{index}".encode())
+        is_bytes = re.search(rb"\.param \.align ([0-9]+) \.b8 " + name + rb"\[", ptx)
+        may_be_a_vector = ">::" in parameter.type and parameter.size <= _LARGEST_VECTOR
+        if parameter.pointer or not is_bytes or may_be_a_vector or parameter.type.endswith("bytes"):
+            return None
+        size, alignment = parameter.size, int(is_bytes[1])
+        parameters[index] = Parameter(parameter.type, size, "struct", size, alignment)
+    return tuple(parameters)
 
 
 def with_signature(kernel: KernelInfo, signature: str) -> KernelInfo:

@@ -17,7 +17,13 @@ from cukiln.targets.target import Target
 from cukiln.toolchain import choose
 from cukiln.toolchain.choose import Choice
 from cukiln.toolchain.find import ROOT_VARIABLES
-from cukiln.toolchain.toolkit import NVCC_VARIABLES, QUICK_SINCE, Toolkit, install_line
+from cukiln.toolchain.toolkit import (
+    INSTALL_NVCC,
+    NVCC_VARIABLES,
+    QUICK_SINCE,
+    Toolkit,
+    install_line,
+)
 
 _DRIVER_IS_TOO_OLD = "driver-older-than-runtime", "ptx-newer-than-driver"
 _choices: dict[tuple[object, ...], Choice] = {}
@@ -62,7 +68,7 @@ def choose_anew(order: Order, goal: Goal, *, in_batch: bool = False) -> Choice:
 
 
 def _uses_nvcc(order: Order) -> bool:
-    return bool(order.sources) and order.sources[0].compiler == "nvcc"
+    return order.compiler == "nvcc"
 
 
 def _circumstances(order: Order, goal: Goal) -> tuple[object, ...]:
@@ -120,7 +126,7 @@ def _nvccs(pin: str) -> list[Toolkit]:
         f"The pinned toolkit {pin!r} has no nvcc" if pin else "No nvcc is installed",
         cause="toolkit-missing",
         evidence="Looked in wheels, conda, CUDA_HOME, PATH and the system's cuda folders.",
-        fix=["put a CUDA toolkit's bin folder on PATH", "pip install nvidia-cuda-nvcc"],
+        fix=[INSTALL_NVCC, "put a CUDA toolkit's bin folder on PATH"],
     )
 
 

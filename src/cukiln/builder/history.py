@@ -72,7 +72,7 @@ def facts_of(lookup: Lookup, survey: Survey, system_headers: str) -> dict[str, s
         **{f"name:{it}": "" for it in request.names},
         **{f"variable:{name}": value for name, value in toolkit.environment},
         "target:": str(lookup.choice.target),
-        "compiler:": f"{request.compiler} {toolkit.version} ({lookup.compiler[:8]})",
+        "compiler:": f"{toolkit.compiler} {toolkit.version} ({lookup.compiler[:8]})",
     }
     optional = {
         "host compiler:": toolkit.host_compiler,

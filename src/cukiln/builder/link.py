@@ -59,7 +59,8 @@ def linked(
                 cached = False
     inputs = [it for part in parts for it in part._inputs]
     inputs += [Inputs(it.path, it.data) for it in order.binaries if it.path]
-    reason = f"{choice.reason}\nlinked by {job.linker}"
+    routes = dict.fromkeys(it.reason.removeprefix(choice.reason) for it in parts)
+    reason = f"{choice.reason}\nlinked by {job.linker}{''.join(routes)}"
     build = build_from(entry, (), reason, cached=cached, inputs=tuple(inputs))
     _require_names(order, build)
     spots = {symbol: it for part in parts for symbol, it in part._spots().items()}
@@ -68,6 +69,8 @@ def linked(
         build,
         log="".join(it.log for it in (*parts, build)),
         diagnostics=fold([*messages, *placing.concerns(build.kernels, spots)]),
+        compiler=parts[0].compiler if parts else build.compiler,
+        templates=tuple(dict.fromkeys(name for part in parts for name in part.templates)),
         _spots=spots.copy,
     )
 

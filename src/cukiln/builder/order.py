@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class Order(NamedTuple):
-    """One source, or the parts of a module. With `linkage`, as in a Request, they are linked."""
+    """One source, or the parts of a module. With `linkage`, as in a Request, they are linked.
+
+    One for nvcc `is_optional` if NVRTC can stand in when a host library's header is missing.
+    """
 
     sources: tuple[Request, ...]
     binaries: "tuple[Binary, ...]" = ()
@@ -26,6 +29,11 @@ class Order(NamedTuple):
     variants: "tuple[Variant, ...]" = ()
     fallback: bool = False
     budget: "Budget | None" = None
+    is_optional: bool = False
+
+    @property
+    def compiler(self) -> str:
+        return self.sources[0].compiler if self.sources else "nvrtc"
 
     @property
     def name(self) -> str:
@@ -59,7 +67,8 @@ class Goal(NamedTuple):
 class Terms(NamedTuple):
     """`timeout` is for each variant. With `cached_only`, a miss raises MissError.
 
-    `in_batch` says that the compiler has just been chosen, for the whole batch.
+    `in_batch` says that the compiler has just been chosen, for the whole batch. One that
+    `expects_templates` is not warned of a build that has nothing else.
     """
 
     timeout: float | None = None
@@ -67,6 +76,7 @@ class Terms(NamedTuple):
     cached_only: bool = False
     in_batch: bool = False
     quiet: bool = False
+    expects_templates: bool = False
     cancelled: "Event | None" = None
     executor: "Executor | None" = None
 

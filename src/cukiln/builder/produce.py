@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 from cukiln.builder import choosing
 from cukiln.builder.order import MissError, Task, Terms
+from cukiln.builder.routes import by_best_route
 from cukiln.builder.source import Lookup
 from cukiln.compiler.build import Build, Inputs
 from cukiln.compiler.deadline import starting_now
+from cukiln.compiler.refusals import ONLY_TEMPLATES, TEMPLATES_NEED_NVCC, WARNED_OF, NeedsNvccError
 from cukiln.compiler.request import varied
-from cukiln.errors import CompileError, ToolkitError
+from cukiln.errors import CompileError, ToolkitError, fix_lines
 from cukiln.log import log, warn
 from cukiln.toolchain.choose import Choice
 
@@ -20,6 +22,26 @@ _HITS_ONLY = Terms(cached_only=True)
 
 
 def produce(task: Task) -> Build:
+    build, reason, nvcc_fix = by_best_route(task, _with_its_compiler)
+    if reason:
+        build = replace(build, reason=f"{build.reason}\n{reason}")
+    return _with_warnings(build, task, nvcc_fix) if build.diagnostics else build
+
+
+def _with_warnings(build: Build, task: Task, nvcc_fix: str) -> Build:
+    """Warns of kernels that the build lacks, on a hit too."""
+    diagnostics = tuple(
+        replace(it, fix=f"{it.fix}\n{nvcc_fix}") if it.cause == TEMPLATES_NEED_NVCC else it
+        for it in build.diagnostics
+    )
+    for lack in diagnostics:
+        is_expected = lack.cause == ONLY_TEMPLATES and task.terms.expects_templates
+        if lack.cause in WARNED_OF and not (task.terms.quiet or is_expected):
+            warn("\n  ".join([f"{lack.file}: {lack.message} [{lack.cause}]", *fix_lines(lack.fix)]))
+    return replace(build, diagnostics=diagnostics)
+
+
+def _with_its_compiler(task: Task) -> Build:
     order, goal, terms = task
     choice = choosing.last_choice(order, goal)
     if choice and not terms.in_batch and not terms.refresh:
@@ -71,7 +93,8 @@ def _first_variant(task: Task, choice: Choice) -> Build:
             break
         except CompileError as error:
             error.summary += f", as variant {variant.name}"
-            if is_last:
+            wants_nvcc = isinstance(error, NeedsNvccError) and order.compiler == "auto"
+            if is_last or wants_nvcc:
                 error.evidence = "\n".join([error.evidence, *reasons])
                 raise
             reasons.append(str(error))

@@ -39,6 +39,7 @@ class Lookup:
     """One request, with one choice of toolkit and target.
 
     If it `remembers`, an error in the source is stored and raised again as an entry would be.
+    One that leads on to another compiler always is.
     `inputs` are those of the key that was last made, whether or not that then builds.
     """
 
@@ -86,7 +87,8 @@ class Lookup:
         return self.request.keeps_paths and not os.path.isdir(self.store.path("sources", key))
 
     def raise_remembered(self, key: str) -> None:
-        if self.remembers and (record := self.store.read("failures", key)):
+        record = self.store.read("failures", key)
+        if record and (self.remembers or "route" in record):
             from cukiln.builder.failures import recalled
 
             raise recalled(record)

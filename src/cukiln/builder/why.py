@@ -6,6 +6,7 @@ from cukiln.builder import choosing, history
 from cukiln.builder.history import Change, Past
 from cukiln.builder.miss import Miss
 from cukiln.builder.order import Task
+from cukiln.builder.routes import by_best_route
 from cukiln.builder.source import Lookup
 from cukiln.compiler.deadline import NO_DEADLINE
 
@@ -22,10 +23,15 @@ class Why(NamedTuple):
 
 
 def why(task: Task) -> Why:
-    """It compiles nothing."""
+    """It compiles nothing, so it knows that a source needs nvcc only from an earlier compile."""
+    return by_best_route(task, _with_its_compiler).result
+
+
+def _with_its_compiler(task: Task) -> Why:
     (request,) = task.order.sources
     lookup = Lookup(request, choosing.choose_anew(task.order, task.goal))
     miss = Miss(lookup, NO_DEADLINE)
+    lookup.raise_remembered(miss.key)
     facts, past = miss.facts(), history.past_of(request.path)
     last = history.likest(past, facts)
     before = last and history.likest(past[past.index(last) + 1 :], last.facts)

@@ -24,7 +24,7 @@ _SETTINGS = {
     **dict.fromkeys(("debug", "lineinfo", "lto", "fallback"), SWITCH),
     **dict.fromkeys(("max_registers", "max_spill_bytes", "max_stack_bytes"), COUNT),
     "optimize": tables.one_of("full", "quick"),
-    "compiler": tables.one_of("nvrtc", "nvcc"),
+    "compiler": tables.one_of("auto", "nvrtc", "nvcc"),
     "defines": TABLE,
     "variants": tables.TABLES,
     "toolkit": NAME,

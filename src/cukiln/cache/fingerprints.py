@@ -40,7 +40,11 @@ def of_folders(store: Store, folders: tuple[str, ...], *, fresh: bool) -> str:
         files = [(folder, name) for folder in outermost for name in _names_below(folder, "", ())]
         paths = [f"{folder}/{name}" for folder, name in files]
         names = tuple(name for _, name in files)
-        fingerprint, _ = _remembered(store, paths, names, tuple(map(_stamp, paths)))
+        stamps = tuple(map(_stamp, paths))
+        if not (fingerprint := _by_stamps.get((names, stamps), "")):
+            fingerprint, settled = _remembered(store, paths, names, stamps)
+            if settled:
+                _by_stamps[names, stamps] = fingerprint
         _walked[folders] = time.monotonic(), fingerprint
     return fingerprint
 

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import io
+import os
 import signal
 import sys
 import warnings
@@ -40,6 +41,7 @@ def main() -> None:
     gc.set_threshold(100_000)  # imports make many objects, and no garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # a log or a snapshot can be in any script
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("CUKILN_PRECOMPILE", "0")  # nothing is compiled twice in one command
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         status = app(sys.argv[1:] or ["--help"], "cukiln", standalone_mode=False)

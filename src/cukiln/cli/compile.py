@@ -136,7 +136,10 @@ def _print_report(build: "Build", name: str, out: Path | None) -> None:
     facts += [f"cache {'hit' if build.cached else 'miss'}", *([f"written to {out}"] if out else [])]
     output.print_text(f"{name}: {', '.join(facts)}")
     output.print_text("\n".join(f"  {line}" for line in build.reason.splitlines()))
-    if not build.kernels:
-        output.print_text("It has no kernels. A template needs --name, as --name 'reduce<float>'.")
-        return
-    output.print_kernels(build.kernels.values())
+    if build.kernels:
+        output.print_kernels(build.kernels.values())
+    elif build.templates:
+        output.print_text(f"It has only templates: {', '.join(build.templates)}")
+        output.print_text("Each needs --name, as --name 'reduce<float>'.")
+    else:
+        output.print_text("It has no kernels.")

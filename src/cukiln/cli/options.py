@@ -39,8 +39,8 @@ def describing_a_compile(command: Callable[..., object]) -> Callable[..., object
         click.option("--quick", is_flag=True, help="Compile much sooner, to slower code."),
         click.option(
             "--compiler",
-            type=click.Choice(["nvrtc", "nvcc"], case_sensitive=False),
-            help="nvcc reads host headers.",
+            type=click.Choice(["auto", "nvrtc", "nvcc"], case_sensitive=False),
+            help="The default, auto, takes nvcc only where NVRTC cannot do the job.",
         ),
         click.option("--toolkit", help="Pin a CUDA version or folder."),
         click.option("--driver", help="The oldest driver that must accept the result."),

@@ -71,7 +71,10 @@ def print_kernels(kernels: Iterable["KernelInfo"]) -> None:
 
 
 def print_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
-    for it in diagnostics:
+    """Without those that have been given as warnings already."""
+    from cukiln.compiler.refusals import WARNED_OF
+
+    for it in (each for each in diagnostics if each.cause not in WARNED_OF):
         print_text("\n  ".join([str(it), *fix_lines(it.fix)]), to_stderr=True)
 
 
@@ -95,7 +98,9 @@ def build_json(build: "Build") -> dict[str, object]:
         "cache": "hit" if build.cached else "miss",
         "target": build.target,
         "toolkit": build.toolkit,
+        "compiler": build.compiler,
         "reason": build.reason,
+        "templates": list(build.templates),
         "variant": build.variant,
         "kernels": [kernel_json(it) | {"name": name} for name, it in build.kernels.items()],
     }

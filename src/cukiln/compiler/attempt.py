@@ -42,6 +42,7 @@ class Attempt:
     own_integers: frozenset[str] = frozenset()
     strict_macros: bool = True
     default_device: bool = False
+    precompiles: bool = False  # whether NVRTC may make and use a precompiled header
     trace_in: str = ""  # a folder for the compiler's account of its time
 
 
@@ -62,19 +63,20 @@ def early_defines(job: Job) -> Iterator[str]:
     return (f"{name}={it}" for name, it in job.request.defines if _FOR_BUILTIN_HEADER.match(name))
 
 
-def text_of(job: Job, before: str, after: str) -> bytes:
-    """The source, between its defines and the compiler's own additions."""
-    request = job.request
-    defines = [f"#define {name} {value}\n" for name, value in request.defines]
-    prelude = [*defines, before, *(f'#include "{it}"\n' for it in request.pre_includes)]
+def before_source(job: Job, prelude: str = "") -> bytes:
+    """The defines, the compiler's own additions, and the headers that options include."""
+    includes = (f'#include "{it}"\n' for it in job.request.pre_includes)
+    text = os.fsencode("".join([*_defines(job), prelude, *includes]))
+    return line_directive(OURS) + text + line_directive(job.source.shown_as)
+
+
+def after_source(job: Job, epilogue: str) -> bytes:
     # Stating each define again exposes a source that undefined it first, even one that goes on to
     # undefine its own value.
     cleared = [f"#ifndef {it}\n#define {it} @\n#endif\n" for it in job.undefined_then_defined]
-    restated = [] if request.may_redefine else defines
-    return b"".join(
-        [
-            line_directive(OURS) + os.fsencode("".join(prelude)),
-            line_directive(job.source.shown_as) + job.source.text + b"\n\n",
-            line_directive(OURS) + os.fsencode("".join([*cleared, *restated, after])),
-        ]
-    )
+    restated = [] if job.request.may_redefine else _defines(job)
+    return b"\n\n" + line_directive(OURS) + os.fsencode("".join([*cleared, *restated, epilogue]))
+
+
+def _defines(job: Job) -> list[str]:
+    return [f"#define {name} {value}\n" for name, value in job.request.defines]

@@ -34,7 +34,8 @@ class Build:
     `kernels` and `variables` go by their C++ names, and a template by its spelling in `names`.
     `toolkit` is the compiler's CUDA version, and `reason` says why it was chosen. `variant` names
     the one that was built, if any were declared. `diagnostics` are there on a cache hit too.
-    Linked code has no `ptx`.
+    Linked code has no `ptx`. `compiler` is `nvrtc` or `nvcc`, and `reason` ends with why.
+    `templates` are the names of the source's kernel templates, whether instantiated or not.
     """
 
     target: str
@@ -48,6 +49,8 @@ class Build:
     reason: str = field(repr=False)
     diagnostics: tuple[Diagnostic, ...] = field(default=(), repr=False)
     variant: str | None = None
+    compiler: str = "nvrtc"
+    templates: tuple[str, ...] = field(default=(), repr=False)
     _lto: bytes = field(default=b"", repr=False)
     _accounts: str = field(default="", repr=False)
     # Where each kernel is declared, by its symbol. A hit has no need to read it.
@@ -77,12 +80,18 @@ class Output:
     lto: bytes = b""
     accounts: str = ""
     unsure: str = ""
+    compiler: str = "nvrtc"
+    route: str = ""
+    templates: tuple[str, ...] = ()
 
     def to_sections(self) -> dict[str, bytes]:
         named = {file: self.places[file] for file, *_ in self.spots.values() if file in self.places}
         facts = {
             "target": self.target,
             "toolkit": self.toolkit,
+            "compiler": self.compiler,
+            "route": self.route,
+            "templates": self.templates,
             "log": self.log,
             "diagnostics": [asdict(it) for it in self.diagnostics],
             "places": self.places if self.log or self.diagnostics else {},
@@ -117,8 +126,10 @@ def build_from(
         log=log,
         kernels=kernels,
         variables=variables,
-        reason=reason,
+        reason=f"{reason}\n{facts['route']}" if facts.get("route") else reason,
         diagnostics=diagnostics,
+        compiler=facts.get("compiler", "nvrtc"),
+        templates=tuple(facts.get("templates", ())),
         _lto=sections.get("lto", b""),
         _accounts=sections.get("accounts", b"").decode(),
         _spots=partial(_spots_from, sections.get("spots", b"[{}, {}]"), roots),

@@ -6,12 +6,14 @@ But a wrong name would misplace an argument, so a kernel whose names are in doub
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cukiln.binary.cxx import array_pointer, split_list
-from cukiln.compiler.lexing import DIRECTIVE, LITERAL
+from cukiln.compiler.lexing import DIRECTIVE, LITERAL, remembered, split_words, words_of
 from cukiln.compiler.macros import Macros, TooComplexError
 
 _ATTRIBUTE = re.compile(
@@ -21,8 +23,11 @@ _NAMESPACE = re.compile(r"\bnamespace\b\s*([\w:]*)\s*$")
 _KERNEL = re.compile(r"\b__global__\b[^(]*?\b(\w+)\s*\((.*)\)", re.DOTALL)
 _SPECIALIZATION = re.compile(r"\b__global__\b[^(]*?\b(\w+)\s*<[^()]*>\s*\((.*)\)", re.DOTALL)
 _INSTANTIATION = re.compile(r"\btemplate\b[^<>]*\b__global__\b")
+_FUNCTION = re.compile(r"[^=(]*?(?<![\w:])(operator\b|\w+(?=\s*\((?!\s*\*)))")
+_VARIABLE_SPACES = "__device__", "__constant__", "__managed__"
 _VARIABLE = re.compile(r"\b__(?:device|constant|managed)__\b([^(=]*)(?:=|$)")
 _NAME_LAST = re.compile(r"[\s*&]([A-Za-z_]\w*)\s*(?:\[.*\]\s*)?$")
+_LARGE_HEADER = 100_000
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict"}
 _TYPE_WORDS = {"int", "long", "short", "char", "float", "double", *_QUALIFIERS}
 # Conditional directives become these marks, so that each branch starts in the same scope.
@@ -36,6 +41,7 @@ _HEAD = re.compile(r"\b__global__\b(?=([^;{}\x01-\x03]*)([^;{}]*))")
 @dataclass(frozen=True)
 class Declarations:
     """`names` are qualified, and no templates. `kernels` has each one's bare name and parameters.
+    `templates` are the qualified names of the kernel templates.
 
     `constants` are the words of declarations like `constexpr int N = 4`. NVRTC emits those as
     variables, though no code reads them.
@@ -47,6 +53,7 @@ class Declarations:
     names: tuple[str, ...]
     namespaces: tuple[str, ...]
     kernels: tuple[tuple[str, tuple[str, ...]], ...]
+    templates: tuple[str, ...]
     constants: frozenset[str]
     rivals: frozenset[tuple[str, tuple[str, ...]]]
     illegible: frozenset[str]
@@ -76,34 +83,146 @@ class Declarations:
 
 
 def guess_declarations(codes: Iterable[str], macros: Macros) -> Declarations:
-    names: dict[str, None] = {}
-    namespaces = {"": None}
-    kernels, constants = [], set()
-    rivals: set[tuple[str, tuple[str, ...]]] = set()
-    illegible: set[str] = set()
-    for text in map(_marked, codes):
-        illegible.update(_illegible(text))
-        for prefix, statement in _statements(text):
-            rivals.update(_rivals(statement, macros))
-            declared = []
-            if kernel := _KERNEL.search(statement):
-                declared = [kernel[1]]
-                kernels.append((kernel[1], _parameters(kernel[2])))
-            elif variable := _VARIABLE.search(statement):
-                declared = [_declared_name(f" {it}") for it in split_list(variable[1])]
-            elif prefix is not None and re.search(r"\bconst(expr)?\b", statement):
-                constants.update(re.findall(r"(\w+)\s*(?:\[[^=]*)?(?:=|$)", statement))
-            if prefix is not None and not re.search(r"\btemplate\b", statement):
-                names.update({prefix + name: None for name in declared if name})
-                namespaces[prefix] = None
+    files = list(map(_read, codes))
+    reach = {name: set(macros.reachable(name)) for name in macros.definitions}
+    for_kernels = {"__global__", *(name for name in reach if "__global__" in reach[name])}
+    for_variables = {name for name in reach if not reach[name].isdisjoint(_VARIABLE_SPACES)}
+    statements = [statement for file in files for statement in file.statements]
+    by_macro = [
+        made
+        for statement in statements
+        if not statement.words.isdisjoint(for_kernels)
+        for made in _expanded(statement, macros)
+    ]
+    spelt = [statement for statement in statements if statement.kernel]
+    kernels = [statement for statement in (*spelt, *by_macro) if statement.prefix is not None]
+    variables = [
+        f"{statement.prefix}{name}"
+        for statement in statements
+        if statement.prefix is not None and not statement.is_template
+        for name in _variables(statement, for_variables)
+    ]
+    plain = [statement.name for statement in kernels if not statement.is_template]
+    overloaded = _overloaded(kernels, statements, for_kernels)
     return Declarations(
-        tuple(names),
-        tuple(namespaces),
-        tuple(kernels),
-        frozenset(constants),
-        frozenset(rivals),
-        frozenset(illegible),
+        names=tuple(it for it in dict.fromkeys([*plain, *variables]) if it not in overloaded),
+        namespaces=tuple(dict.fromkeys(["", *(it for file in files for it in file.namespaces)])),
+        kernels=tuple((statement.function, statement.parameters) for statement in spelt),
+        templates=tuple(dict.fromkeys(it.name for it in kernels if it.is_primary_template)),
+        constants=frozenset().union(*(file.constants for file in files)),
+        rivals=frozenset((statement.function, statement.parameters) for statement in by_macro),
+        illegible=frozenset().union(*(file.illegible for file in files)),
     )
+
+
+class _Statement(NamedTuple):
+    """`prefix` is its namespace, or None inside other braces. `function` is the name that it may
+    declare one by, and `kernel` says that it does declare a kernel, with those `parameters`."""
+
+    prefix: str | None
+    text: str
+    words: frozenset[str]
+    function: str
+    kernel: bool
+    parameters: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.prefix}{self.function}"
+
+    @property
+    def is_template(self) -> bool:
+        return "template" in self.words
+
+    @property
+    def is_primary_template(self) -> bool:
+        return self.is_template and bool(re.search(r"\btemplate\s*<\s*[^\s>]", self.text))
+
+
+class _File(NamedTuple):
+    statements: list[_Statement]
+    namespaces: list[str]
+    constants: set[str]
+    illegible: set[str]
+
+
+@remembered
+def _read(code: str) -> _File:
+    if len(code) > _LARGE_HEADER and not _may_declare_anything(code):
+        return _File([], [], set(), set())
+    text = _marked(code)
+    statements = [_statement(*each) for each in _statements(text)]
+    outside = [statement for statement in statements if statement.prefix is not None]
+    constants = {
+        name
+        for statement in outside
+        if statement.words & {"const", "constexpr"} and not statement.function
+        if not _VARIABLE.search(statement.text)
+        for name in re.findall(r"(\w+)\s*(?:\[[^=]*)?(?:=|$)", statement.text)
+    }
+    namespaces = [statement.prefix or "" for statement in outside if not statement.is_template]
+    return _File(statements, namespaces, constants, set(_illegible(text)))
+
+
+def _may_declare_anything(code: str) -> bool:
+    """CuTe has megabytes of classes that wrap one instruction each, and nothing else."""
+    words = words_of(code)
+    has_spaces = any("GLOBAL" in word or "KERNEL" in word for word in words) or words & {
+        "__global__",
+        *_VARIABLE_SPACES,
+    }
+    return bool(has_spaces) or "cute" not in words
+
+
+def _statement(prefix: str | None, text: str, pattern: re.Pattern[str] = _KERNEL) -> _Statement:
+    words = split_words(text)
+    if "__global__" in words and (kernel := pattern.search(text)):
+        return _Statement(prefix, text, words, kernel[1], True, _parameters(kernel[2]))
+    function = _FUNCTION.match(text)
+    return _Statement(prefix, text, words, function[1] if function else "", False, ())
+
+
+def _expanded(statement: _Statement, macros: Macros) -> Iterator[_Statement]:
+    """The kernels that its macros may make, and the specializations."""
+    texts = [statement.text]
+    with suppress(TooComplexError):
+        texts += macros.expansions(statement.text, quick=True)
+    for text in dict.fromkeys(texts):
+        for inner, each in _statements(re.sub(LITERAL, '""', text)):
+            prefix = None if None in (statement.prefix, inner) else f"{statement.prefix}{inner}"
+            made = _statement(prefix, each, _KERNEL if _KERNEL.search(each) else _SPECIALIZATION)
+            if made.kernel and not _INSTANTIATION.search(each):  # whose names no code uses
+                yield made
+
+
+def _variables(statement: _Statement, macros: Set[str]) -> list[str]:
+    """`macros` are those that stand for `__device__` or the like."""
+    text = statement.text
+    if not statement.function and (used := statement.words & macros):
+        text = re.sub(rf"\b({'|'.join(used)})\b", "__device__", text)
+    variable = (
+        None if statement.function or "operator" in statement.words else _VARIABLE.search(text)
+    )
+    names = [_declared_name(f" {it}") for it in split_list(variable[1])] if variable else []
+    return list(filter(None, names))
+
+
+def _overloaded(
+    kernels: Iterable[_Statement], statements: Iterable[_Statement], for_kernels: Set[str]
+) -> set[str]:
+    """The kernels that share their name with another function. Asking about one would fail."""
+    types: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    for kernel in kernels:
+        # Two lists of a C function can only be in two branches of an #if.
+        listed = () if '""' in kernel.text else map(_without_name, kernel.parameters)
+        types[kernel.name].add(("template",) if kernel.is_template else tuple(listed))
+    namesakes = {it.name for it in statements if it.function and it.words.isdisjoint(for_kernels)}
+    return {name for name, lists in types.items() if len(lists) > 1} | namesakes
+
+
+def _without_name(parameter: str) -> str:
+    name = _declared_name(parameter)
+    return "".join(re.sub(rf"\b({name or 'const'}|const|__restrict__)\b", "", parameter).split())
 
 
 def _bare(kernel: str) -> str:
@@ -112,19 +231,6 @@ def _bare(kernel: str) -> str:
 
 def _parameters(listed: str) -> tuple[str, ...]:
     return tuple(" ".join(it.partition("=")[0].split()) for it in split_list(listed))
-
-
-def _rivals(statement: str, macros: Macros) -> Iterator[tuple[str, tuple[str, ...]]]:
-    if "__global__" not in macros.reachable(statement):
-        return
-    texts = [statement]
-    with suppress(TooComplexError):
-        texts += macros.expansions(statement, quick=True)
-    for text in texts:
-        for _, it in _statements(text):
-            kernel = _KERNEL.search(it) or _SPECIALIZATION.search(it)
-            if kernel and not _INSTANTIATION.search(it):  # whose names no code uses
-                yield kernel[1], _parameters(kernel[2])
 
 
 def _illegible(text: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from cukiln.compiler.attempt import NAME_LIST, Reply
 from cukiln.compiler.build import paths_of
+from cukiln.compiler.hostcode.libraries import device_library_of
 from cukiln.compiler.job import Job
 from cukiln.compiler.messages import relocate, relocated
 from cukiln.compiler.mirror import no_scratch_space
@@ -31,10 +32,6 @@ REDEFINED = re.compile(
 _MISSING_HEADER = re.compile(
     r'(?:cannot|could not) open source file "([^"]*)"'
     r"|fatal error: (.*): No such file or directory|fatal error: '(.*)' file not found"
-)
-_HOST_HEADER = re.compile(
-    r"[a-z_]+|(sys|bits|linux|thrust|cub/device|boost)/.*"
-    r"|(unistd|pthread|time|errno|fcntl|signal|ctype|malloc|omp|mpi|windows|complex)\.h"
 )
 _IN_THE_PTX = re.compile(r"^ptxas .*, line [0-9]+; (error|fatal)", re.MULTILINE)
 _OUT_OF_MEMORY = re.compile(r"(?i)out.of.memory|memory allocation failure|bad_alloc")
@@ -178,16 +175,11 @@ def _missing_header(job: Job, header: str) -> tuple[str, list[str]]:
     ]
     evidence = f"{header} is not in {', '.join([*searched, 'the toolkit'])}."
     fix = ["add its folder with include_dirs= or -I"]
-    if not job.toolkit.nvcc and _HOST_HEADER.fullmatch(header):
-        evidence += " It is a host header, and NVRTC compiles device code alone."
-        fix = ['compile with compiler="nvcc", or --compiler nvcc']
-        fix += ["put it, and the code that needs it, under #ifndef __CUDACC_RTC__"]
-        if any(os.path.isfile(f"{it}/cuda/std/{header}") for it in job.system_dirs):
-            fix.insert(0, f"include <cuda/std/{header}>, and use cuda::std for std")
-    elif not job.toolkit.nvcc:
-        fix.append('compile with compiler="nvcc", if it is a host header')
     if os.path.isfile(os.path.join(job.request.roots[0], header)):
         fix.insert(0, f'include it as "{header}" from the source itself: it lies beside that')
+    if (library := device_library_of(header)) and library.package:
+        suffix = "" if job.toolkit.version.major >= 13 else f"-cu{job.toolkit.version.major}"
+        fix.insert(0, f"pip install {library.package}{suffix}")
     if job.toolkit.missing_headers:
         evidence += f"\n{job.toolkit} lacks headers: {', '.join(job.toolkit.missing_headers)}."
         fix.append(install_line(max(12, job.toolkit.version.major)))

@@ -1,37 +1,96 @@
 """Just enough of C++'s first translation phases to find directives and declarations."""
 
 import re
-from collections.abc import Iterator
+import string
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import Concatenate, ParamSpec, TypeVar
 
-LITERAL = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
+LITERAL = r""""[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|'(?:[^'\\\n]|\\.)*'"""
 
 # Literals and digit separators are matched only so that a quote or slash inside one starts nothing.
+# Every alternative starts with a plain character, which lets `re` skip ahead to the next one.
 _COMMENT_OR_LITERAL = re.compile(
-    r"(?P<comment>//[^\n]*|/\*.*?(?:\*/|\Z))"
-    r'|(?P<raw>R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z))'
+    r"//[^\n\\]*(?:\\(?:[ \t]*\n)?[^\n\\]*)*|/\*.*?(?:\*/|\Z)"
+    r'|R(?:(?<!\wR)|(?<=\b[uUL]R)|(?<=\bu8R))"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)'
     r"|'(?<=[0-9a-fA-F]')(?<!u8')"  # as in 1'000
     rf"|{LITERAL}",
     re.DOTALL,
 )
+_CONTINUATION = re.compile(r"\\[ \t]*\n")
+_PUNCTUATION_TO_SPACE = dict.fromkeys(map(ord, string.punctuation.replace("_", "")), " ")
+_BRACKETS = {pair[0]: re.compile(f"[{re.escape(pair)}]") for pair in ("()", "[]", "{}")}
 DIRECTIVE = re.compile(r"^[ \t\f\v]*(?:#|%:)[ \t]*(\w+)(.*)", re.MULTILINE)
 
+_REMEMBERED_FILES = 2048
+_LARGEST_REMEMBERED = 4 << 20
 
+_Text = TypeVar("_Text", str, bytes)
+_Result = TypeVar("_Result")
+_Rest = ParamSpec("_Rest")
+
+
+def remembered(
+    read: Callable[Concatenate[_Text, _Rest], _Result],
+) -> Callable[Concatenate[_Text, _Rest], _Result]:
+    """Keeps what was made of a file's text, so that an edit does not pay for each header again."""
+    cached: Callable[..., _Result] = lru_cache(_REMEMBERED_FILES)(read)
+
+    @wraps(read)
+    def reading(text: _Text, /, *args: _Rest.args, **kwargs: _Rest.kwargs) -> _Result:
+        return (cached if len(text) <= _LARGEST_REMEMBERED else read)(text, *args, **kwargs)
+
+    return reading
+
+
+@remembered
 def code_of(source: bytes) -> str:
-    """The source with continued lines joined, and without comments or the text of raw strings."""
-    text = re.sub(r"\\[ \t]*\n", "", source.decode(errors="surrogateescape"))
+    return without_comments(source.decode(errors="surrogateescape"))
+
+
+def without_comments(text: str) -> str:
+    """The text with continued lines joined, and without comments or the insides of raw strings."""
+    text = _CONTINUATION.sub("", text)
     if "/" not in text and 'R"' not in text:  # a large table, as a rule
         return text
-    return _COMMENT_OR_LITERAL.sub(
-        lambda match: " " if match["comment"] else '""' if match["raw"] else match[0], text
-    )
+    shortened = {"/": " ", "R": '""'}
+    return _COMMENT_OR_LITERAL.sub(lambda match: shortened.get(match[0][0], match[0]), text)
 
 
-def directives(code: str) -> Iterator[tuple[str, str]]:
+@remembered
+def directives(code: str) -> tuple[tuple[str, str], ...]:
     """Each directive's name and the rest of its line, in active and inactive branches alike."""
-    return ((match[1], match[2].strip()) for match in DIRECTIVE.finditer(code))
+    return tuple((match[1], match[2].strip()) for match in DIRECTIVE.finditer(code))
 
 
-def blanked(source: bytes) -> str:
-    """The source with blanks for comments and literals, and all else where it was."""
-    text = source.decode(errors="replace")
-    return _COMMENT_OR_LITERAL.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
+def split_words(code: str) -> frozenset[str]:
+    return frozenset(code.translate(_PUNCTUATION_TO_SPACE).split())
+
+
+words_of = remembered(split_words)
+
+
+def masked(text: str) -> str:
+    """The text with blanks for comments, line continuations and the insides of literals.
+
+    Every other character keeps its offset, and each directive comes to lie on one line.
+    """
+
+    def blank(match: re.Match[str]) -> str:
+        first, size = match[0][0], len(match[0])
+        if first == "/" or size == 1:
+            return ("_" if first == "'" else " ") * size
+        return '"' + " " * (size - 2) + '"'
+
+    without_literals = _COMMENT_OR_LITERAL.sub(blank, text)
+    return _CONTINUATION.sub(lambda match: " " * len(match[0]), without_literals)
+
+
+def closing(code: str, start: int) -> int | None:
+    """The offset after the bracket that closes the one at `start` of masked code, if one does."""
+    opener, depth = code[start], 0
+    for bracket in _BRACKETS[opener].finditer(code, start):
+        depth += 1 if bracket[0] == opener else -1
+        if not depth:
+            return bracket.end()
+    return None

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from cukiln.compiler.lexing import LITERAL
 
@@ -25,28 +26,39 @@ class TooComplexError(Exception):
 
 
 @dataclass(frozen=True)
-class _Macro:
+class Macro:
+    """`parameters` is None unless it is called like a function."""
+
     parameters: tuple[str, ...] | None
     body: str
+
+    @cached_property
+    def words(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(re.findall(r"\w+", self.body)))
+
+    def substituted(self, call: str) -> str:
+        """The body with the arguments of `(a, b)` put in. No other macro is expanded."""
+        arguments = _take_arguments([(token, frozenset()) for token in reversed(_tokens(call))])
+        return "".join(_Expansion({}).substitute(self, arguments or [], frozenset(), 0))
 
 
 class Macros:
     def __init__(self) -> None:
-        self._definitions: dict[str, dict[_Macro, None]] = {}
+        self.definitions: dict[str, dict[Macro, None]] = {}
 
     def define(self, text: str) -> None:
         """Add what follows `#define`."""
         if match := _DEFINITION.match(text):
             names = None if match[2] is None else tuple(re.findall(r"\w+|\.\.\.", match[2]))
-            self._definitions.setdefault(match[1], {})[_Macro(names, match[3].strip())] = None
+            self.definitions.setdefault(match[1], {})[Macro(names, match[3].strip())] = None
 
     def reachable(self, text: str) -> list[str]:
         """Every word of the text, and of the macros that those words lead to."""
         words = list(dict.fromkeys(re.findall(r"\w+", text)))
         seen = set(words)
         for word in words:
-            for macro in self._definitions.get(word, ()):
-                new = [it for it in re.findall(r"\w+", macro.body) if it not in seen]
+            for macro in self.definitions.get(word, ()):
+                new = [it for it in macro.words if it not in seen]
                 words += new
                 seen.update(new)
         return words
@@ -54,10 +66,10 @@ class Macros:
     def expansions(self, text: str, *, quick: bool = False) -> list[str]:
         """Each text that this one could expand to. `quick` takes every macro to be defined."""
         most = _MAX_QUICK_COMBINATIONS if quick else _MAX_COMBINATIONS
-        names = [word for word in self.reachable(text) if word in self._definitions]
+        names = [word for word in self.reachable(text) if word in self.definitions]
         while True:
             # A macro may also be undefined where it is used: its name could be a folder's too.
-            choices = [(*self._definitions[name], None) for name in names]
+            choices = [(*self.definitions[name], None) for name in names]
             if quick:
                 choices = [it[:-1] for it in choices]
             elif math.prod(map(len, choices)) > most:
@@ -71,7 +83,7 @@ class Macros:
             # Pasting can make the name of a macro that no text mentions.
             pasted = self.reachable(" ".join(results))
             more = [
-                it for it in dict.fromkeys(pasted) if it in self._definitions and it not in names
+                it for it in dict.fromkeys(pasted) if it in self.definitions and it not in names
             ]
             if not more:
                 return list(dict.fromkeys(result.strip() for result in results))
@@ -89,7 +101,7 @@ def _stripped(tokens: list[str]) -> list[str]:
 class _Expansion:
     """One expansion, with one definition for each macro."""
 
-    def __init__(self, macros: Mapping[str, _Macro | None]) -> None:
+    def __init__(self, macros: Mapping[str, Macro | None]) -> None:
         self.macros = macros
         self.steps = 0
 
@@ -109,12 +121,12 @@ class _Expansion:
             self.steps += 1
             if self.steps + len(pending) > _MAX_STEPS or depth > _MAX_DEPTH:
                 raise TooComplexError(token)
-            body = list(self._substitute(macro, arguments, hidden, depth))
+            body = list(self.substitute(macro, arguments, hidden, depth))
             pending += [(it, hidden | {token}) for it in reversed(_tokens("".join(body)))]
         return done
 
-    def _substitute(
-        self, macro: _Macro, arguments: list[list[str]], hidden: frozenset[str], depth: int
+    def substitute(
+        self, macro: Macro, arguments: list[list[str]], hidden: frozenset[str], depth: int
     ) -> Iterator[str]:
         parameters = macro.parameters or ()
         values = dict(zip(parameters, map(_stripped, arguments), strict=False))
@@ -128,7 +140,7 @@ class _Expansion:
             if token not in values:
                 yield token
             elif before == "#":
-                yield f'"{"".join(values[token])}"'
+                yield '"' + re.sub(r'["\\]', r"\\\g<0>", "".join(values[token])) + '"'
             elif "##" in (before, after):
                 yield from values[token]
             else:

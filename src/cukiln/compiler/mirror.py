@@ -17,10 +17,10 @@ from cukiln.errors import CompileError
 _NOWHERE = "/proc/cukiln"  # which nobody can create
 
 
-def line_directive(shown_as: str) -> bytes:
-    """Makes what follows line 1 of `shown_as`, which keeps the mirror's path out of the code."""
+def line_directive(shown_as: str, line: int = 1) -> bytes:
+    """Makes what follows a line of `shown_as`, which keeps the mirror's path out of the code."""
     name = os.fsencode(shown_as).replace(b"\\", b"\\\\").replace(b'"', b'\\"')
-    return b'#line 1 "%s"\n' % name
+    return b'#line %d "%s"\n' % (line, name)
 
 
 @contextlib.contextmanager

@@ -13,10 +13,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cukiln.compiler import files, programs
-from cukiln.compiler.attempt import NAME_LIST, OURS, Attempt, Reply, early_defines, text_of
+from cukiln.compiler.attempt import (
+    NAME_LIST,
+    OURS,
+    Attempt,
+    Reply,
+    after_source,
+    before_source,
+    early_defines,
+)
 from cukiln.compiler.deadline import Deadline
-from cukiln.compiler.job import Job
-from cukiln.compiler.mirror import line_directive, scratch_folder
+from cukiln.compiler.failures import missing_header
+from cukiln.compiler.job import Job, Preprocessed
+from cukiln.compiler.mirror import line_directive, mirror, scratch_folder
 from cukiln.compiler.nvcc_setup import environment_of
 
 # nvcc has no call that mangles a name, so each is read back from a pointer to it in the PTX.
@@ -25,6 +34,7 @@ _POINTER = re.compile(rb"__cukiln_symbol_([0-9]+) = (?:generic\()?([\w$]+)")
 _OUR_VARIABLES = re.compile(rb"^(?:\.\w+ )*\.global .*__cukiln_(?:symbol|answer).*;$", re.MULTILINE)
 _INCLUDE = re.compile(rb'#[ \t]*include\w*[ \t]*[<"]([^>"\n\0]+)')
 _PROBE = re.compile(rb'(?:has_include|HAS_INCLUDE)\w*\s*\(\s*[<"]([^>"\n\0]+)')
+_SYSTEM_FOLDERS = "/usr/include", f"/usr/include/{os.uname().machine}-linux-gnu"
 _PLAIN = re.compile(r"[\w.=+-]*", re.ASCII)
 _CHILD_DIED = re.compile(r"'[^']*' died .*|^Killed$|^Segmentation fault.*", re.MULTILINE)
 
@@ -37,7 +47,14 @@ def run(job: Job, attempt: Attempt, root: str, deadline: Deadline) -> Reply:
             return Reply(log, "" if code else "nvcc failed", code=code)
         trace = [f"--fdevice-time-trace={attempt.trace_in}/trace"] if attempt.trace_in else []
         trace = trace if job.toolkit.version >= (12, 8) else []
-        ptx, log = nvcc.step(["-ptx", *trace], nvcc.source, "compute")
+        source, log = nvcc.source, ""
+        if job.preprocessed and job.preprocessed.attempt == attempt:
+            _, text, log = job.preprocessed
+            if not text:
+                return Reply(log, "nvcc failed")
+            (source := source.with_suffix(".cup")).write_bytes(text)
+        ptx, more = nvcc.step(["-ptx", *trace], source, "compute")
+        log += more
         if not ptx:  # CUDA 13 checks the PTX in this step, and leaves what failed
             return Reply(log, "nvcc failed", nvcc.leftover())
         symbols = {nvcc.names[int(at)]: it.decode() for at, it in _POINTER.findall(ptx)}
@@ -60,28 +77,38 @@ class Outside(NamedTuple):
     spellings: frozenset[str]
 
 
-def outside_files(job: Job, deadline: Deadline) -> Outside | None:
-    """None if the source does not preprocess. It is shown the user's own folders, not a mirror."""
-    with _session(job, Attempt(job.target, stage="syntax"), "", deadline) as nvcc:
-        text, _ = nvcc.step(["-E"], nvcc.source, "compute")
-    # Flag 1 marks a file that is being entered, and no #line directive has it.
-    entered = re.findall(rb'^# [0-9]+ "(.*)" 1\b', text, re.MULTILINE)
-    names = {os.fsdecode(re.sub(rb"\\(.)", rb"\1", it)) for it in entered}
+def preprocess(
+    job: Job, attempt: Attempt, deadline: Deadline
+) -> tuple[Preprocessed, Outside | None]:
+    """The outside files are None if the source does not preprocess, unless for want of a header."""
+    with mirror(job) as root, _session(job, attempt, root, deadline) as nvcc:
+        text, log = nvcc.step(["-E"], nvcc.source, "compute")
     for link, folder in nvcc.libraries.items():
-        names = {it.replace(f"{link}/", f"{folder}/") for it in names}
-    ours = str(nvcc.source.parent), "<"
+        text = text.replace(os.fsencode(f'"{link}/'), os.fsencode(f'"{folder}/'))
+    missing = missing_header(log)
+    if not text and not missing:
+        return Preprocessed(attempt, text, log), None
+    # Flag 1 marks a file that is being entered, and no #line directive has it.
+    entered = set(re.findall(rb'\n# [0-9]+ "(.*)" 1\b', text))
+    names = {os.fsdecode(re.sub(rb"\\(.)", rb"\1", it)) for it in entered}
+    ours = str(nvcc.source.parent), "<", *([] if attempt.unsure else [f"{root}/"])
     paths = {os.path.join(nvcc.folder, it) for it in names if not it.startswith(ours)}
     spellings: set[str] = set()
-    probes = {("", it) for file in job.files for it in _names(_PROBE, file.text)}
+    probes = {("", it) for file in job.files for it in _probed_by(file.text)}
+    probes |= {("", missing)} if missing else set()
     for path in paths:
         header = files.read(path)[1] or b""
-        spellings |= _names(_INCLUDE, header)
-        probes |= {(os.path.dirname(path), it) for it in _names(_PROBE, header)}
+        spellings |= _names(_INCLUDE, header) if len(job.request.roots) > 1 else set()
+        probes |= {(os.path.dirname(path), it) for it in _probed_by(header)}
     for beside, name in probes:
-        folders = filter(None, (beside, *job.toolkit.include_dirs, "/usr/include"))
+        folders = filter(None, (beside, *job.toolkit.include_dirs, *_SYSTEM_FOLDERS))
         paths.update(os.path.join(it, name) for it in folders)
         spellings.add(name)
-    return Outside(tuple(sorted(paths)), frozenset(spellings)) if text else None
+    return Preprocessed(attempt, text, log), Outside(tuple(sorted(paths)), frozenset(spellings))
+
+
+def _probed_by(text: bytes) -> set[str]:
+    return _names(_PROBE, text) if b"has_include" in text or b"HAS_INCLUDE" in text else set()
 
 
 def _names(pattern: re.Pattern[bytes], text: bytes) -> set[str]:
@@ -114,7 +141,8 @@ class _Session:
         command = [toolkit.nvcc, *flags, target, *self._options(), str(source), "-o", str(output)]
         variables = environment_of(toolkit) | {"TMPDIR": str(source.parent)}
         result = programs.run(command, self.deadline, self.folder, variables)
-        log = result.stdout.replace(str(self.source), self.job.source.shown_as)
+        log = result.stdout.replace(f"{self.source}p", str(self.source))
+        log = log.replace(str(self.source), self.job.source.shown_as)
         own = zip(self.links, self.job.request.roots, strict=True)
         for link, folder in (*own, *self.libraries.items()):
             log = log.replace(f"{link}/", f"{folder}/")
@@ -137,7 +165,8 @@ class _Session:
         asked = self.attempt.questions.epilogue(_ANSWER) + "".join(pointers[own:])
         named = line_directive(NAME_LIST) + os.fsencode("".join(pointers[:own]))
         # The names come first, or a wrong one would be blamed on the question about it.
-        return text_of(self.job, "", os.fsdecode(named + line_directive(OURS)) + asked)
+        epilogue = os.fsdecode(named + line_directive(OURS)) + asked
+        return before_source(self.job) + self.job.source.text + after_source(self.job, epilogue)
 
     def _options(self) -> list[str]:
         request, (beside, *folders) = self.job.request, self.links

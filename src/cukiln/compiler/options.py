@@ -1,7 +1,8 @@
 """Sorts a user's compiler options into those that cukiln must understand and those it passes on."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cukiln.errors import InputError
@@ -21,7 +22,34 @@ _WITH_VALUE = {
     "-Xcompiler": "--compiler-options",
     "-ccbin": "--compiler-bindir",
     "-isystem": "--system-include",
+    "-Xcudafe": "-Xcudafe",
+    "-Xlinker": "--linker-options",
+    "-Xnvlink": "--nvlink-options",
+    "-Xfatbin": "--fatbin-options",
+    "-Werror": "--Werror",
+    "-ftz": "--ftz",
+    "-fmad": "--fmad",
+    "-prec-div": "--prec-div",
+    "-prec-sqrt": "--prec-sqrt",
+    "-dopt": "--dopt",
+    "-cudart": "--cudart",
+    "-default-stream": "--default-stream",
+    "-t": "--threads",
+    "-x": "--x",
 }
+_JOINED = "-I", "-D", "-U"  # whose value may follow with nothing between
+_LISTS = "--include-path", "--system-include", "--pre-include", "--undefine-macro"
+# nvcc's options for the host code, the linker or its own running. None changes device code, and
+# the first few are how NVRTC works anyway.
+_NOT_FOR_DEVICE_CODE = re.compile(
+    r"--?(expt-relaxed-constexpr|(expt-)?extended-lambda|m64|machine=64|O[0-3]|optimize=[0-3]|g|debug"
+    r"|threads=\d+|t\d+|cudart=\w+|default-stream=\S+|shared|l(?!ineinfo|to)\w+|L.+|library(-path)?=.+"
+    r"|(linker|nvlink|fatbin)-options=.+|compiler-bindir=.+|allow-unsupported-compiler"
+    r"|forward-unknown-(to-host-\w+|opts)|Wno-deprecated-(gpu-targets|declarations)|Wreorder"
+    r"|res-usage|resource-usage|W(all|extra)|fPIC"
+    r"|compiler-options=(\W*(W[\w=-]+|O[0-3s]|g\d?|fPI[CE]|fpic|pthread|fvisibility=\w+)['\"]?)+)"
+)
+_DIAGNOSTIC_NUMBERS = re.compile(r"-Xcudafe=--diag_(suppress|error|warning)=([0-9,]+)")
 _REFUSED = {
     name: (reason, fix)
     for names, reason, fix in [
@@ -55,7 +83,7 @@ _REFUSED = {
     ]
     for name in names.split()
 }
-_DEFAULTS = ("rdc=false", "relocatable-device-code=false")
+_DEFAULTS = ("rdc=false", "relocatable-device-code=false", "x=cu")
 
 
 @dataclass
@@ -70,7 +98,7 @@ class Options:
 
 def sort_options(words: Sequence[str]) -> Options:
     options = Options()
-    for name, value in pairs(iter(words)):
+    for name, value in _items(pairs(iter(words))):
         if name == "--include-path":
             options.include_dirs.append(value)
         elif name == "--define-macro":
@@ -90,6 +118,34 @@ def sort_options(words: Sequence[str]) -> Options:
     return options
 
 
+def for_nvrtc(options: Sequence[str]) -> list[str]:
+    """Sorted options, some in nvcc's spellings, as NVRTC takes them."""
+    spelt: list[str] = []
+    for option in options:
+        name, _, value = option.partition("=")
+        if name == "--ptxas-options":
+            spelt += (f"{name}={word}" for word in re.split(r",|\s+(?=-)", value) if word)
+        elif numbers := _DIAGNOSTIC_NUMBERS.fullmatch(option):
+            spelt.append(f"--diag-{numbers[1].removesuffix('ing')}={numbers[2]}")
+        elif not _NOT_FOR_DEVICE_CODE.fullmatch(option) and option != "--x=cu":
+            spelt.append(option)
+    return spelt
+
+
+def _items(options: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Splits nvcc's comma lists. A comma that may be part of a value or a path is left in it."""
+    for name, value in options:
+        items = value.split(",")
+        if name == "--define-macro":
+            rest = r"\w+=.*" if "=" in items[0] else r"\w+(=.*)?"
+            is_list = re.fullmatch(r"\w+(=[^(<{]*)?", items[0]) and all(
+                re.fullmatch(rest, it) for it in items[1:]
+            )
+        else:
+            is_list = name in _LISTS and len(items) > 1 and all(items) and not os.path.exists(value)
+        yield from ((name, item) for item in (items if is_list else [value]))
+
+
 def split_define(text: str) -> tuple[str, str]:
     """Read `NAME=VALUE`, or `NAME`, which compilers define as 1."""
     name, equals, value = text.partition("=")
@@ -101,7 +157,7 @@ def pairs(words: Iterator[str]) -> Iterator[tuple[str, str]]:
     for word in filter(None, map(str.strip, words)):
         if not word.startswith("-"):
             raise refusal_of(word, "An option starts with a dash.", "join it to its option with =")
-        if word[:2] in _WITH_VALUE:
+        if word[:2] in _JOINED:
             name, value = word[:2], word[2:].removeprefix("=").strip()
         else:
             head, _, tail = word.partition(" ")

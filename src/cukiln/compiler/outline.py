@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from cukiln.compiler.lexing import DIRECTIVE, blanked
+from cukiln.compiler.lexing import DIRECTIVE, masked
 
 _LOOP = re.compile(r"\b(?:(?:for|while)\s*\(|do\s*\{)")
 _HEAD = re.compile(r"\s*(?:for|while|if)\s*\(")
@@ -84,7 +84,7 @@ class Outline:
     @cached_property
     def _text(self) -> str:
         """Without comments, and with continued lines joined. Each character keeps its offset."""
-        return blanked(self._source).replace("\\\n", "  ")
+        return masked(self._source.decode(errors="replace"))
 
     @cached_property
     def _code(self) -> str:

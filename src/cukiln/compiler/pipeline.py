@@ -1,7 +1,9 @@
 """Compiles a job, with either compiler: the attempts, the signatures and the messages."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from cukiln.binary.cubin import Cubin
 from cukiln.binary.region import Region
@@ -9,36 +11,60 @@ from cukiln.compiler import failures, nvcc, nvrtc, placing, reflection, usage
 from cukiln.compiler.attempt import INTEGERS, NAME_LIST, OURS, Attempt, Reply
 from cukiln.compiler.build import Output
 from cukiln.compiler.deadline import Deadline
+from cukiln.compiler.hostcode.route import through_nvrtc
 from cukiln.compiler.job import Job, traced
 from cukiln.compiler.messages import IN_PTX, read_messages
 from cukiln.compiler.mirror import mirror
 from cukiln.compiler.reflection import Answers, Questions
+from cukiln.compiler.refusals import template_warning
 from cukiln.compiler.traps import NEEDS_SUFFIX
 from cukiln.errors import Diagnostic, InputError
 from cukiln.log import log
+
+_Result = TypeVar("_Result")
 
 _CLASH = re.compile(r"redeclar|already been declared|ambiguous|incompatible with")
 _VERBOSE = re.compile(r"--ptxas-options=(.*[ ,])?(-v|--verbose)\b")
 
 
 def compile_job(job: Job, deadline: Deadline) -> Output:
+    return on_its_route(job, lambda routed: _compile(routed, deadline))
+
+
+def on_its_route(job: Job, compile_: Callable[[Job], _Result]) -> _Result:
+    """Has `compile_` try the forms of a job that its compiler may take."""
+    return compile_(job) if job.toolkit.nvcc else through_nvrtc(job, compile_)
+
+
+def first_attempt(job: Job) -> Attempt:
+    questions = reflection.first_questions(job.declarations, job.request.names)
+    return Attempt(job.target, questions, job.unsure, precompiles=True)
+
+
+def _compile(job: Job, deadline: Deadline) -> Output:
     request = job.request
     with mirror(job) as root:
-        questions = reflection.first_questions(job.declarations, request.names)
-        attempt, reply = settle(job, Attempt(job.target, questions, job.unsure), root, deadline)
+        attempt, reply = settle(job, first_attempt(job), root, deadline)
         cubin = cubin_of(job, attempt, reply)
         answers = Answers(job.declarations, {it: reply.symbols[it] for it in request.names})
+        answers.add_plain(cubin, reply.ptx)
         answers.add(attempt.questions, reply.symbols)
         _ask_about_the_rest(job, attempt, root, deadline, cubin, answers)
         lto = b""
         if request.linkage == "lto":  # the cubin has given the signatures, and checked the asm
-            for_lto = replace(attempt, stage="lto", questions=Questions())
+            for_lto = replace(attempt, stage="lto", questions=Questions(), precompiles=False)
             lto = settle(job, for_lto, root, deadline)[1].code
     kernels = usage.with_spills(answers.kernels(cubin), reply.log, is_linked=bool(request.linkage))
     is_verbose = any(map(_VERBOSE.match, request.options))
     spots = placing.Placer(job, attempt.target).spots(kernels)
     # What is true of a part need not be true once it is linked.
     concerns = () if request.linkage else placing.concerns(kernels, spots)
+    templates = job.declarations.templates
+    has_kernels = bool(kernels or request.linkage)
+    warning = template_warning(
+        job.source.shown_as, templates, job.uninstantiated, has_kernels=has_kernels
+    )
+    notes = *job.notes, *filter(None, [warning])
     return Output(
         target=str(attempt.target),
         toolkit=str(job.toolkit.version),
@@ -47,12 +73,15 @@ def compile_job(job: Job, deadline: Deadline) -> Output:
         lto=lto,
         accounts=usage.accounts(reply.log) if request.linkage else "",
         log=reply.log if is_verbose else usage.without_chatter(reply.log),
-        diagnostics=(*_diagnostics(job, attempt, reply, deadline), *concerns),
+        diagnostics=(*_diagnostics(job, attempt, reply, deadline), *concerns, *notes),
         places=job.places,
         kernels=kernels,
         variables=answers.variables(cubin),
         spots=spots,
         unsure=attempt.unsure,
+        compiler=job.toolkit.compiler,
+        route=job.route,
+        templates=templates,
     )
 
 
@@ -97,8 +126,8 @@ def _revise(job: Job, attempt: Attempt, text: str) -> Attempt | None:
         return revised
     if missing and missing not in job.spellings and not attempt.unsure:
         return replace(attempt, unsure=f"no scan could foresee that it includes {missing}")
-    if attempt.questions and any(it.file in (OURS, NAME_LIST) for it in errors):
-        log("a name guessed from the text does not compile")
+    if attempt.questions and errors and errors[0].file in (OURS, NAME_LIST):
+        log(f"a name guessed from the text does not compile: {errors[0].message}")
         fewer = attempt.questions.without_those_in(text)
         return replace(attempt, questions=Questions() if fewer == attempt.questions else fewer)
     unsupported = "not supported on .target" in text or NEEDS_SUFFIX.search(text)
@@ -118,7 +147,9 @@ def _revise_for_nvrtc(
     if attempt.strict_macros and failures.REDEFINED.search(text):
         return replace(attempt, strict_macros=False)  # of the source's own: a mere warning
     in_toolkit = (it.message for it in errors if it.file and it.file.startswith(job.system_dirs))
-    if not attempt.default_device and any("-default-device" in it for it in in_toolkit):
+    if not (attempt.default_device or job.prelude.default_device) and any(
+        "-default-device" in it for it in in_toolkit
+    ):
         log("a toolkit header such as cuda.h declares host functions; taking them for device ones")
         return replace(attempt, default_device=True)
     return None
@@ -159,7 +190,9 @@ def _diagnostics(
         twin = traced(job, quick=quick)
         try:
             with mirror(twin) as root:
-                again = run(twin, replace(attempt, questions=Questions()), root, deadline)
+                again = run(
+                    twin, replace(attempt, questions=Questions(), precompiles=False), root, deadline
+                )
         except failures.MISHAPS:
             break
         messages = placer.traced_to_source(messages, twin, again)

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import mmap
 import os
 import pickle
 import selectors
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple, cast
 
@@ -21,6 +23,7 @@ from cukiln.toolchain.tools import Assembler
 
 _SCRIPT = os.path.join(os.path.dirname(__file__), "worker.py")
 _MAX_IDLE = min(os.cpu_count() or 1, 16)
+_MOST_IDLE_BYTES = 1 << 30
 
 
 class Tool(NamedTuple):
@@ -36,7 +39,7 @@ class Tool(NamedTuple):
 
 
 def nvrtc_of(toolkit: Toolkit) -> Tool:
-    return Tool("Nvrtc", toolkit.libraries, f"NVRTC of {toolkit}")
+    return Tool("PrecompilingNvrtc", toolkit.libraries, f"NVRTC of {toolkit}")
 
 
 def linker_of(library: Assembler) -> Tool:
@@ -44,15 +47,21 @@ def linker_of(library: Assembler) -> Tool:
     return Tool("NvJitLink", (library.path,), str(library), spoils=lambda reply: not reply[0])
 
 
-def call(tool: Tool, deadline: Deadline, method: str, *arguments: object) -> Any:
-    """Run one of the tool's methods in an idle worker, or in a new one."""
-    worker = _take(tool)
+def call(
+    tool: Tool, deadline: Deadline, method: str, *arguments: object, affinity: str = ""
+) -> Any:
+    """Run one of the tool's methods in an idle worker, or in a new one.
+
+    A worker that has lately had a call with the same `affinity` is preferred.
+    """
+    worker = _take(tool, affinity)
+    worker.affinities += [affinity] if affinity else []
     try:
         reply = worker.ask(method, arguments, deadline)
     except BaseException:
         worker.stop()
         raise
-    if tool.spoils(reply):
+    if tool.spoils(reply) or worker.resident_bytes() > _MOST_IDLE_BYTES:
         worker.stop()
         return reply
     with _lock:
@@ -67,6 +76,7 @@ class _Worker:
     def __init__(self, tool: Tool) -> None:
         self.tool = tool
         self.identity = _identity(tool)
+        self.affinities: deque[str] = deque(maxlen=4)
         try:
             self.stderr = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
             # It stays in our process group, so a terminal's Ctrl-C reaches it even when the
@@ -103,6 +113,10 @@ class _Worker:
             return pickle.load(self.replies)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             raise self._why_it_died() from None
+
+    def resident_bytes(self) -> int:
+        with open(f"/proc/{self.process.pid}/statm", "rb") as status:
+            return int(status.read().split()[1]) * mmap.PAGESIZE
 
     def _why_it_died(self) -> Error | KeyboardInterrupt:
         status = self.process.wait()
@@ -157,11 +171,12 @@ def _identity(tool: Tool) -> tuple[object, ...]:
     return tuple((it, os.stat(it).st_ino, os.stat(it).st_ctime_ns) for it in tool.libraries)
 
 
-def _take(tool: Tool) -> _Worker:
+def _take(tool: Tool, affinity: str) -> _Worker:
     identity = _identity(tool)
     while True:
         with _lock:
-            worker = next((it for it in reversed(_idle) if it.identity == identity), None)
+            fitting = (it for it in reversed(_idle) if it.identity == identity)
+            worker = max(fitting, key=lambda it: affinity in it.affinities, default=None)
             if worker is None:
                 break
             _idle.remove(worker)

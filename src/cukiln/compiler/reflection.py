@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from cukiln.binary import cxx
 from cukiln.binary.cubin import Cubin
-from cukiln.binary.parameters import by_name, with_types
+from cukiln.binary.parameters import by_name, exactly_typed, with_types
 from cukiln.binary.signature import DTYPE_SIZES, KernelInfo, Parameter, VariableInfo
 from cukiln.compiler.declarations import Declarations
 
@@ -123,6 +123,13 @@ class Answers:
             if _ABSENT not in answer:
                 facts = tuple(map(_parameter, cxx.template_arguments(answer)))
                 self._answers[asked] = answer.startswith("__cukiln_kernel"), facts
+
+    def add_plain(self, cubin: Cubin, ptx: bytes) -> None:
+        """Takes what a mangled name and the PTX tell in full, which spares a second pass."""
+        for kernel in cubin.kernels:
+            is_open = kernel.name != kernel.symbol and not self._parameters(kernel)
+            if is_open and (facts := exactly_typed(kernel, ptx)):
+                self._answers[self._function_types(kernel)[0]] = True, facts
 
     def still_open(self, cubin: Cubin) -> Questions:
         """What to ask, in a second pass, about whatever the text did not give away."""

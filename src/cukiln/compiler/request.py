@@ -17,11 +17,12 @@ Defines = Mapping[str, str | int | float | bool | None]
 
 # Raise this when the same request would now compile to something else: a new prelude or default
 # option, or more facts about each kernel. It is part of every key.
-RECIPE = 4
+RECIPE = 5
 
 STRING_SOURCE_NAME = "cukiln_source.cu"
 
 _FILE_NAME = re.compile(r"[^\n;{}#()]*\.(cu|cuh|c|cc|cpp|cxx|h|hpp|ptx|cubin|fatbin)\s*", re.I)
+_SYSTEM = "--system-include="
 _MACRO_NAME = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
 
 
@@ -45,7 +46,7 @@ class Request:
     debug: bool
     lineinfo: bool
     quick: bool = False
-    compiler: str = "nvrtc"
+    compiler: str = "auto"
     linkage: str = ""
     libraries: tuple[str, ...] = ()
     may_redefine: bool = False
@@ -58,6 +59,13 @@ class Request:
     def sets_speed(self) -> bool:
         """Whether an option already says how hard to optimise."""
         return any(re.match(r"--?(Ofc|Ofast-compile)\b", it) for it in self.options)
+
+    @property
+    def defaults_to_device(self) -> bool:
+        """Whether an option makes device code of whatever has no annotation."""
+        return any(
+            re.fullmatch(r"--?(default-device|device-as-default-\S+)", it) for it in self.options
+        )
 
     @property
     def keeps_paths(self) -> bool:
@@ -91,7 +99,7 @@ def make_request(
     debug: bool = False,
     lineinfo: bool = False,
     quick: bool = False,
-    compiler: str = "nvrtc",
+    compiler: str = "auto",
     linkage: str = "",
 ) -> Request:
     text, path = _read_source(source)
@@ -108,6 +116,9 @@ def varied(request: Request, defines: Defines | None, options: Iterable[str]) ->
     flags = sort_options(strings_of("options", options))
     macros = dict(request.defines) | macros_of({} if defines is None else defines, flags.defines)
     rest = *request.options, *flags.rest
+    if request.compiler != "nvcc":  # NVRTC has one kind of include folder
+        flags.include_dirs += (it.partition("=")[2] for it in rest if it.startswith(_SYSTEM))
+        rest = tuple(it for it in rest if not it.startswith(_SYSTEM))
     for macro in macros:
         if f"--undefine-macro={macro}" in rest:
             raise InputError(

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from cukiln.compiler import files
 from cukiln.compiler.files import Place, Survey
-from cukiln.compiler.lexing import code_of, directives
+from cukiln.compiler.hostcode import libraries
+from cukiln.compiler.lexing import code_of, directives, remembered
 from cukiln.compiler.macros import Macros, TooComplexError
 from cukiln.compiler.request import Request
 
@@ -22,10 +23,16 @@ _TOOLKIT_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"\n]+)', r
 _CLOCK = re.compile(r"\b__(?:DATE|TIME|TIMESTAMP)__\b")
 
 
+@remembered
+def _includes_of(header: bytes) -> list[tuple[bytes, bytes]]:
+    return _TOOLKIT_INCLUDE.findall(header)
+
+
 class Scan:
     """Scans on construction.
 
     `survey` has every place that was looked at. `code` is the source's and each header's code.
+    `found` has, for each folder of includers, the place that each operand leads to.
     `reaches_toolkit` says whether any include fell through the user's folders.
     `unsure` is why headers may be missing from the survey, and `volatile` why no two builds agree.
     """
@@ -47,11 +54,14 @@ class Scan:
         self.reaches_toolkit = False
         self.unsure = self.volatile = ""
         self.spellings: set[str] = set()
+        self.found: dict[Place, dict[str, Place]] = {}
+        # NVRTC is never shown PyTorch's headers, and there are thousands of them.
+        self._installed = self._installed_roots() if request.compiler != "nvcc" else set()
         self._toolkit_dirs, self._libraries = toolkit_dirs, request.libraries
         self._toolkit_seen: set[str] = set()
         self._visited: dict[tuple[Place, str], Place] = {}
         self.macros = Macros()
-        self._computed: list[tuple[Place, str, str]] = []
+        self._computed: dict[tuple[Place, str, str], None] = {}
         # Each item: the includer's folder (None in the toolkit), the operand, is it `_next`.
         self._wanted: deque[tuple[Place | None, str, bool]] = deque()
 
@@ -68,6 +78,13 @@ class Scan:
             self._expand_computed()
             self._drain()
 
+    def _installed_roots(self) -> set[int]:
+        roots = enumerate(self.survey.roots[1:], 1)
+        landmarks = [
+            (root, name) for root, folder in roots for name in libraries.installed_in(folder)
+        ]
+        return {root for root, name in landmarks if self.survey.look((root, name))}
+
     def _read(self, folder: Place, text: bytes) -> None:
         self.code.append(code := code_of(text))
         self._note_clock(code)
@@ -81,7 +98,7 @@ class Scan:
             elif name in ("include", "include_next") and (plain := re.match(_HEADER, operand)):
                 self._wanted.append((folder, plain[0], name != "include"))
             elif name in ("include", "include_next", "if", "elif"):
-                self._computed.append((folder, name, operand))
+                self._computed[folder, name, operand] = None
 
     def _note_clock(self, code: str) -> None:
         if ("__DATE__" in code or "__TIME" in code) and (clock := _CLOCK.search(code)):
@@ -118,21 +135,28 @@ class Scan:
             return
         self.spellings.add(name)
         if os.path.isabs(name):
-            self._follow((0, name))
+            self._follow_from(folder, header, (0, name))
             return
         places = [(root, name) for root in range(1, len(self.survey.roots))]
+        if self._installed and libraries.host_library_of(name):
+            places = [place for place in places if place[0] not in self._installed]
         if not is_next and any(os.path.isfile(f"{it}/{name}") for it in self._libraries):
             places.clear()
         if folder and header.startswith('"'):
             places.insert(0, (folder[0], os.path.join(folder[1], name)))
         for place in places:
-            if self._follow(place) and not is_next:
+            if self._follow_from(folder, header, place) and not is_next:
                 return
         self.reaches_toolkit = True
         # An include folder can also shadow what the toolkit's headers include from each other.
         if len(self.survey.roots) > 1:
             paths = (os.path.join(it, name) for it in self._toolkit_dirs)
             self._read_toolkit(next(filter(os.path.isfile, paths), None))
+
+    def _follow_from(self, folder: Place | None, header: str, place: Place) -> bool:
+        if (is_there := self._follow(place)) and folder:
+            self.found.setdefault(folder, {}).setdefault(header, place)
+        return is_there
 
     def _follow(self, place: Place) -> bool:
         """Scan the file at a place, if there is one."""
@@ -161,7 +185,7 @@ class Scan:
             if (path := os.path.normpath(paths.pop())) in self._toolkit_seen:
                 continue
             self._toolkit_seen.add(path)
-            for quote, spelling in _TOOLKIT_INCLUDE.findall(files.read(path)[1] or b""):
+            for quote, spelling in _includes_of(files.read(path)[1] or b""):
                 name = os.fsdecode(spelling)
                 beside = os.path.join(os.path.dirname(path), name)
                 if quote == b'"' and os.path.isfile(beside):

@@ -22,13 +22,6 @@ _ONLY_ON = {
 }
 # The most shared memory that a block can opt in to, in KiB, from each target on.
 _MOST_SHARED = {0: 48, 70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 90: 227, 120: 99}
-# Standard macros that a source written for nvcc may use without their header.
-_MACROS = {
-    "cmath": r"INFINITY|NAN|M_(?:E|LN2|LN10|LOG2E|LOG10E|PI|PI_[24]|[12]_PI|"
-    r"2_SQRTPI|SQRT2|SQRT1_2)",
-    "cfloat": r"(?:FLT|DBL)_(?:EPSILON|MIN|MAX)",
-    "climits": r"U?(?:INT|LONG|LLONG|SHRT)_(?:MIN|MAX)",
-}
 _VARIANT = "give other GPUs another path: #if on __CUDA_ARCH__, or a Variant with a condition"
 
 _Cure = tuple[str, list[str]]
@@ -63,6 +56,14 @@ def _too_much_shared(match: re.Match[str], target: Target) -> _Cure:
     ]
 
 
+def _removed_intrinsic(match: re.Match[str], _: Target) -> _Cure:
+    name = {"vote": "ballot"}.get(match[1], match[1]).removesuffix("_sync")
+    return "removed-intrinsic", [
+        f"call __{name}_sync, with the mask of the lanes that take part as its first argument: "
+        f"__{name}_sync(0xffffffff, ...)"
+    ]
+
+
 _TRAPS = [
     _Trap(
         r"Duplicate definition of (label|variable) '(\w+)'",
@@ -81,6 +82,18 @@ _TRAPS = [
             "for a copy into global memory, give it the modifier .bulk_group and no mbarrier",
         ),
     ),
+    _Trap(
+        r"""(?:identifier "__|Instruction ')(shfl\w*|ballot|any|all|vote)"""
+        r"""(?:" is undefined|' without '.sync')""",
+        _removed_intrinsic,
+    ),
+    _Trap(
+        r'^"?texture"? is not a template|identifier "(texture|surface)" is undefined',
+        _always(
+            "removed-intrinsic",
+            "pass a cudaTextureObject_t or cudaSurfaceObject_t: CUDA 12 removed the references",
+        ),
+    ),
     _Trap(NEEDS_SUFFIX.pattern, _specific_instruction),
     _Trap(
         r"requires \.target (sm_[0-9]+)|not_supported_before_SM_([0-9]+)__",
@@ -94,11 +107,11 @@ _TRAPS = [
         r"requires PTX ISA \.version ([0-9.]+)",
         _always("needs-newer-toolkit", r"install a toolkit that writes PTX \1 or later"),
     ),
-    *(
-        _Trap(
-            f'identifier "({names})" is undefined', _always("header-missing", f"#include <{name}>")
-        )
-        for name, names in _MACROS.items()
+    _Trap(
+        r"device-side kernel launch could not be processed|requires separate compilation mode",
+        _always(
+            "undefined-symbol", "pass the source in a list, so that the device runtime is linked"
+        ),
     ),
     _Trap(r"too much shared data \((0x\w+) bytes, (0x\w+) max\)", _too_much_shared),
     _Trap(

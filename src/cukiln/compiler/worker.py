@@ -9,12 +9,35 @@ import ctypes
 import os
 import pickle
 import queue
+import re
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+
+# One path for whichever mirror is being compiled from.
+_MIRROR_DESCRIPTOR = 100
+MIRROR = f"/proc/self/fd/{_MIRROR_DESCRIPTOR}"
+
+_PCH_HEAP_BYTES = 1 << 30  # address space, of which only what is used takes memory
+_MOST_PCH_BYTES = 1 << 30
+_MOST_PCH_FILES = 4
+# A template that the header had instantiated could not be specialized by the rest of the source.
+# The warning is of the #line that follows the header.
+_PCH_OPTIONS = "--instantiate-templates-in-pch=false", "--diag-suppress=20283"
+_PCH_TROUBLE = re.compile(r"^\S.*(PCH|precompiled header|header\.pch)", re.MULTILINE)
+_PCH_MESSAGE = re.compile(r'^".*": (?:creating|using) precompiled header file ".*"\n', re.MULTILINE)
+
+
+class _Precompiled(NamedTuple):
+    """An open file with no name, which is gone however the process ends. `log` has the warnings
+    that making it gave, and `preamble` is the text that they refer to."""
+
+    descriptor: int
+    log: str
+    preamble: bytes
 
 
 class Nvrtc:
@@ -73,6 +96,60 @@ class Nvrtc:
     def _call(self, function: str, *arguments: object) -> None:
         if status := getattr(self.library, function)(*arguments):
             raise RuntimeError(f"{function}: {self.library.nvrtcGetErrorString(status).decode()}")
+
+
+class PrecompilingNvrtc(Nvrtc):
+    """Keeps the last few precompiled headers, which only the process that made them can use."""
+
+    def __init__(self, libraries: Sequence[str]) -> None:
+        super().__init__(libraries)
+        self._kept: dict[str, _Precompiled] = {}  # the most recently used last
+        self._has_heap = False
+
+    def compile_with_header(
+        self, key: str, preamble: bytes, mirror: str, scratch: str, arguments: dict[str, Any]
+    ) -> tuple[str, dict[str, Any]]:
+        """What became of the header, and what `compile` gives for the arguments."""
+        if mirror:
+            folder = os.open(mirror, os.O_RDONLY)
+            os.dup2(folder, _MIRROR_DESCRIPTOR)
+            os.close(folder)
+
+        def compile_(*options: str) -> dict[str, Any]:
+            changed: dict[str, Any] = {"options": [*arguments["options"], *_PCH_OPTIONS, *options]}
+            return self.compile(**arguments | changed)
+
+        known = self._kept.get(key)
+        if known and (not known.log or known.preamble == preamble):  # or its lines have moved
+            self._kept[key] = self._kept.pop(key)
+            reply = compile_(f"--use-pch=/proc/self/fd/{known.descriptor}")
+            log, is_used = _PCH_MESSAGE.subn("", reply["log"])
+            if is_used:
+                return "used", reply | {"log": known.log + log}
+        self._drop(key)
+        if not self._has_heap:  # setting it again would spoil the files that there are
+            self._call("nvrtcSetPCHHeapSize", c_size_t(_PCH_HEAP_BYTES))
+            self._has_heap = True
+        reply = compile_(f"--create-pch={(file := f'{scratch}/header.pch')}")
+        before, *after = _PCH_MESSAGE.split(reply["log"])
+        if _PCH_TROUBLE.search(before + "".join(after)):  # a full disk must not fail a compile
+            return "not made", compile_()
+        if not after or not os.path.exists(file):
+            return "not made", reply
+        self._keep(key, _Precompiled(os.open(file, os.O_RDONLY), before, preamble))
+        return "made", reply | {"log": before + after[-1]}
+
+    def _keep(self, key: str, header: _Precompiled) -> None:
+        self._kept[key] = header
+        while len(self._kept) > _MOST_PCH_FILES or self._bytes_kept() > _MOST_PCH_BYTES:
+            self._drop(next(iter(self._kept)))
+
+    def _bytes_kept(self) -> int:
+        return sum(os.fstat(header.descriptor).st_size for header in self._kept.values())
+
+    def _drop(self, key: str) -> None:
+        if header := self._kept.pop(key, None):
+            os.close(header.descriptor)
 
 
 class NvJitLink:
@@ -177,7 +254,9 @@ def main() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own would wait for NVRTC
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what NVRTC prints must not mix with the replies
-    tool = {it.__name__: it for it in (Nvrtc, NvJitLink, NvFatbin)}[sys.argv[1]](sys.argv[2:])
+    tool = {it.__name__: it for it in (PrecompilingNvrtc, NvJitLink, NvFatbin)}[sys.argv[1]](
+        sys.argv[2:]
+    )
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     while True:

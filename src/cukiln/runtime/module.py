@@ -3,7 +3,7 @@
 import ctypes
 import re
 from _thread import allocate_lock
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -91,7 +91,8 @@ class Module:
         except (KeyError, TypeError):
             pass
         with self._lock:
-            info = find_by_name("kernel", name, self.kernels)
+            templates = self.build.templates if self.build else ()
+            info = find_by_name("kernel", name, self.kernels, templates)
             # One object for each function, since the driver keeps its attributes by function.
             kernel = self._by_symbol.get(info.symbol) or Kernel(info, self._code, self.device)
             self._by_name[name] = self._by_symbol[info.symbol] = kernel
@@ -142,20 +143,29 @@ def _squeezed(name: str) -> str:
 
 
 def _matches(name: object, known: Mapping[str, _Info]) -> list[_Info]:
-    """By its key; else by its symbol or full name, spaces aside; else without its namespace."""
+    """By its key; else by its symbol or full name, spaces aside; else without its namespace.
+
+    Failing those, a template's name stands for each of its instantiations.
+    """
     if not isinstance(name, str):
         return []
     if name in known:
         return [known[name]]
     wanted = _squeezed(name).removeprefix("::")
     spellings = [(it, set(map(_squeezed, (key, it.name, it.symbol)))) for key, it in known.items()]
-    found = [it for it, texts in spellings if wanted in texts] or [
-        it for it, texts in spellings if any(text.endswith(f"::{wanted}") for text in texts)
-    ]
-    return list(dict.fromkeys(found))
+    templates = [(it, {it.name.partition("<")[0]}) for it in known.values() if "<" in it.name]
+    for named in (spellings, templates):
+        found = [it for it, texts in named if wanted in texts] or [
+            it for it, texts in named if any(text.endswith(f"::{wanted}") for text in texts)
+        ]
+        if found:
+            return list(dict.fromkeys(found))
+    return []
 
 
-def find_by_name(what: str, name: str, known: Mapping[str, _Info]) -> _Info:
+def find_by_name(
+    what: str, name: str, known: Mapping[str, _Info], templates: Sequence[str] = ()
+) -> _Info:
     matches = _matches(name, known)
     if len(matches) == 1:
         return matches[0]
@@ -166,11 +176,11 @@ def find_by_name(what: str, name: str, known: Mapping[str, _Info]) -> _Info:
     if not matches and what == "kernel":
         example = name if "<" in str(name) else f"{name}<float>"
         fix.append(f"if it is a template, compile with names={[example]}")
+    evidence = [f"The module has: {', '.join(listed)}" if listed else f"The module has no {what}s."]
+    evidence += [f"Its source has the templates: {', '.join(templates)}"] if templates else []
     raise NotFoundError(
         f"{name!r} names more than one {what}" if matches else f"There is no {what} {name!r}",
         cause=f"{what}-not-found",
-        evidence=f"The module has: {', '.join(listed)}"
-        if listed
-        else f"The module has no {what}s.",
+        evidence="\n".join(evidence),
         fix=fix or "use one of those names",
     )

@@ -17,7 +17,7 @@ LIBRARY_DIRS = (f"{_TARGETS}/lib", "lib64", "lib", f"lib/{_MACHINE}-linux-gnu")
 _INCLUDE_DIRS = (f"{_TARGETS}/include", "include")
 _BUILTINS = re.compile(r"libnvrtc-builtins\.so\.([0-9]+\.[0-9]+)")
 # CUDA 11 and 12 have one wheel folder a component; from 13 on, all share `nvidia/cu<major>`.
-_SPLIT_WHEELS = ("cuda_runtime", "cuda_cccl", "cuda_nvcc")
+_SPLIT_WHEELS = ("cuda_runtime", "cuda_cccl", "cuda_nvcc", "curand")
 _HEADER_GROUPS = {"runtime": "cuda_fp16.h", "crt": "crt/mma.h", "CCCL": "cuda/std/cstdint"}
 
 

@@ -6,6 +6,7 @@ from cukiln.targets.facts import SUFFIXES, Version
 from cukiln.targets.target import Target
 
 QUICK_SINCE = Version(12, 9)  # the first release with -Ofc=mid
+INSTALL_NVCC = 'pip install ".[nvcc]" in your clone of cukiln'
 # What changes the output of nvcc, or of the host preprocessor that it runs.
 NVCC_VARIABLES = (
     "NVCC_APPEND_FLAGS",
@@ -50,6 +51,10 @@ class Toolkit:
 
     def __str__(self) -> str:
         return f"{'nvcc' if self.nvcc else 'CUDA'} {self.version} ({self.found_by}, {self.root})"
+
+    @property
+    def compiler(self) -> str:
+        return "nvcc" if self.nvcc else "nvrtc"
 
     def knows(self, target: Target) -> bool:
         if target.number not in self.architectures:

@@ -13,13 +13,14 @@ from cukiln.binary.region import Region
 from cukiln.builder.choosing import choose_anew
 from cukiln.builder.miss import Miss
 from cukiln.builder.order import Task
+from cukiln.builder.routes import by_best_route
 from cukiln.builder.source import Lookup
 from cukiln.compiler import usage
 from cukiln.compiler.attempt import Attempt, Reply
 from cukiln.compiler.deadline import starting_now
 from cukiln.compiler.job import Job, traced
 from cukiln.compiler.mirror import mirror, scratch_folder
-from cukiln.compiler.pipeline import cubin_of, settle
+from cukiln.compiler.pipeline import cubin_of, on_its_route, settle
 from cukiln.diagnose.profile import advice
 from cukiln.diagnose.profile.advice import Advice
 from cukiln.diagnose.profile.hotspots import Hotspot, Loop, attribute
@@ -71,8 +72,17 @@ class _Run(NamedTuple):
 
 
 def profile_of(task: Task) -> Profile:
+    return by_best_route(task, _with_its_compiler).result
+
+
+def _with_its_compiler(task: Task) -> Profile:
     (request,), timeout = task.order.sources, task.terms.timeout
     job = Miss(Lookup(request, choose_anew(task.order, task.goal)), starting_now(timeout)).job
+    return on_its_route(job, lambda routed: _profile(routed, timeout))
+
+
+def _profile(job: Job, timeout: float | None) -> Profile:
+    request = job.request
     try:
         run, stopped_after = _compile(traced(job, quick=request.quick), timeout), None
     except CompileTimeoutError as error:
@@ -91,7 +101,7 @@ def profile_of(task: Task) -> Profile:
     kernels = usage.with_spills({it.symbol: it for it in cubin.kernels}, run.reply.log).values()
     return Profile(
         target=str(run.attempt.target),
-        compiler=request.compiler,
+        compiler=job.toolkit.compiler,
         toolkit=str(job.toolkit.version),
         quick=run.job.request.quick,
         stopped_after=stopped_after,

@@ -15,7 +15,7 @@ from cukiln.errors import (
     ToolkitError,
 )
 
-COMPILE, DRIVER = "CompileException", "CUDADriverError"
+COMPILE, JITIFY, DRIVER = "CompileException", "JitifyException", "CUDADriverError"
 
 # What the driver would have told CuPy, where cukiln finds the fault without asking it.
 _STATUSES = {
@@ -26,7 +26,7 @@ _STATUSES = {
         (218, "INVALID_PTX", "invalid-ptx"),
         (222, "UNSUPPORTED_PTX_VERSION", "ptx-newer-than-driver"),
         (301, "FILE_NOT_FOUND", "unreadable-file"),
-        (500, "NOT_FOUND", "kernel-not-found variable-not-found"),
+        (500, "NOT_FOUND: named symbol not found", "kernel-not-found variable-not-found"),
         (701, "LAUNCH_OUT_OF_RESOURCES", "too-many-registers"),
     ]
     for cause in causes.split()
@@ -55,11 +55,14 @@ def _first_import() -> Any:
     return cupy
 
 
-def as_cupys(error: Error, otherwise: str | type = "", **details: object) -> Error:
+def as_cupys(
+    error: Error, otherwise: str | type = "", *, jitify: bool = False, **details: object
+) -> Error:
     """`otherwise` is CuPy's class for an error whose own does not settle that."""
     kinds: tuple[str | type, ...] = (otherwise,) if otherwise else ()
     if isinstance(error, CompileError):
         kinds = (COMPILE, DRIVER) if error.cause in _LINKING else (COMPILE,)
+        kinds += (JITIFY,) if jitify else ()
     elif isinstance(error, (DriverError, LaunchError, LoadError, NotFoundError)):
         kinds = (DRIVER,)
     elif isinstance(error, ToolkitError):
@@ -105,7 +108,7 @@ def _class_of(kind: str | type) -> Any:
     if isinstance(kind, type):
         return kind
     cuda = import_cupy().cuda
-    return getattr(cuda.compiler if kind == COMPILE else cuda.driver, kind)
+    return getattr(cuda.driver if kind == DRIVER else cuda.compiler, kind)
 
 
 @cache

@@ -101,10 +101,12 @@ class Program:
         try:
             module = self._by_device[index] = _up_to_date(recipe, devices.device(index), cupy)
         except Error as error:
-            about = {"options": recipe.options, "backend": recipe.backend}
+            about: dict[str, Any] = {"options": recipe.options, "backend": recipe.backend}
             kind = COMPILE if recipe.path is None else DRIVER
             source = recipe.code or ""
-            raise as_cupys(error, kind, source=source, name=STRING_SOURCE_NAME, **about) from None
+            raise as_cupys(
+                error, kind, source=source, name=STRING_SOURCE_NAME, jitify=recipe.jitify, **about
+            ) from None
         return module
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cukiln.api.settings import machine_of, pin_of
-from cukiln.builder.order import Goal, Order, Task
+from cukiln.builder.order import Goal, Order, Task, Terms
 from cukiln.compiler.options import pairs, split_define
 from cukiln.compiler.request import make_request
 from cukiln.log import log, warn
@@ -63,7 +63,9 @@ def task_for(recipe: Recipe, gpu: Device, cupy: Any) -> Task:
     request = replace(
         request, roots=roots, pre_includes=first, libraries=libraries, may_redefine=True
     )
-    return Task(Order((request,), linkage=linkage), _goal(given, gpu))
+    return Task(
+        Order((request,), linkage=linkage), _goal(given, gpu), Terms(expects_templates=True)
+    )
 
 
 def _options_of(recipe: Recipe) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,8 @@
 #pragma once
 #include <cuda/std/version>
 
-#if CCCL_VERSION >= 2008000 && __cplusplus >= 201703L
+// A source that fills `std` itself needs the directive, which its own declarations can hide.
+#if CCCL_VERSION >= 2008000 && __cplusplus >= 201703L && !defined(__CUKILN_OWN_STD)
 #define __CUKILN_EACH(...) __CUKILN_CLOSE(__VA_ARGS__)
 #define __CUKILN_CLOSE(...) __VA_ARGS__##_END
 #else  // some of the names are missing, and one missing name would spoil the whole header
