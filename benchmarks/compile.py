@@ -1,6 +1,7 @@
 """A cold compile in a warm worker, beside the same NVRTC called directly. Needs no GPU."""
 
 import itertools
+import os
 
 import cukiln
 from benchmarks.harness import SLOW_KERNEL, SLOW_SIZES, interleave, report, target
@@ -46,6 +47,7 @@ def compare(title, code, defines, toolkit):
 
 
 def main():
+    os.environ["CUKILN_PRECOMPILE"] = "0"  # or every round but the first would skip the headers
     toolkit = choose_for_target(candidates(""), Target(90), None).toolkit
     for title, (code, defines) in KERNELS.items():
         compare(title, code, defines, toolkit)

@@ -2,12 +2,12 @@
 # Builds cukiln, then runs the GPU tests and the benchmarks, with no network.
 #
 #   scripts/on_gpu.sh [tests] [launch] [start] [hit] [compile] [leaks] [inspect] [tiers] [matrix]
-#                     [graph] [cupy_dropin] [doctor] [trading] [study]
+#                     [graph] [cupy_dropin] [doctor] [real_files] [trading] [study]
 #
 # The default is all of them.
 #
-# It uses the Python on PATH, with its PyTorch, CuPy, JAX, Triton, cuda.core, pytest-xdist and the
-# trading example's requirements, and changes nothing in it.
+# It uses the Python on PATH, with its PyTorch, CuPy, JAX, Triton, cuda.core, nvidia-cutlass,
+# pytest-xdist and the trading example's requirements, and changes nothing in it.
 # WHEELS names a folder with the wheels of any dependencies that it lacks.
 set -uo pipefail
 cd "$(dirname "$0")/.."
@@ -20,7 +20,7 @@ install=(timeout 120 python3 -m pip install --quiet --no-index --no-deps --upgra
 "${install[@]}" --no-build-isolation . || exit
 
 [ $# -gt 0 ] || set -- tests launch start hit compile leaks inspect tiers matrix \
-    graph cupy_dropin doctor trading study
+    graph cupy_dropin doctor real_files trading study
 status=0
 for step; do
     if [ "$step" = tests ]; then
@@ -28,7 +28,7 @@ for step; do
     elif [ "$step" = study ]; then
         timeout 300 python3 examples/trading/run.py study --out "$site/study" || status=1
     else
-        timeout 200 python3 -m "benchmarks.$step" || status=1
+        timeout 400 python3 -m "benchmarks.$step" || status=1
     fi
 done
 exit $status
