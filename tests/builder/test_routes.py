@@ -69,6 +69,7 @@ def test_edit_can_bring_a_source_back_to_nvrtc(tmp_path, cache):
         ("constexpr int N = 4;\nvoid run(int* x) { constexpr int N = 8; fill<int, N><<<1, 1>>>(x); }", "nvcc"),
         ("#define RUN(n) fill<int, n><<<1, 1>>>(x)\nvoid run(int* x) { RUN(4); }", "nvcc"),
         ("#define RUN(n) fi##n<int, 4><<<1, 1>>>(x)\nvoid run(int* x) { RUN(ll); }", "nvcc"),
+        ("using scalar_t = int;\n#define FOR_FLOAT(...) { using scalar_t = float; __VA_ARGS__; }\nvoid run() { FOR_FLOAT(fill<scalar_t, 4><<<1, 1>>>(0)) }", "nvcc"),
         ("struct Runner { void run(int* x) { fill<int, 4><<<1, 1>>>(x); } };", "nvcc"),
         ("void (*chosen)(int*) = fill<int, 4>;\nint main() {}", "nvcc"),
     ],
@@ -156,6 +157,15 @@ def test_include_folders_in_nvccs_spellings(tmp_path):
     assert (value_of(build), build.compiler) == (7, "nvrtc")
 
 
+def test_signature_from_the_mangled_name_is_that_of_the_compilers_answer():
+    source = """struct P { double x; int n; }; enum class E : short { a };
+    template <class T> struct Box { T items[9]; };
+    template <class T> __global__ void k(const P* p, P q, E e, E* f, Box<T> b, const T* x, void* v) {}"""
+    asked = cukiln.compile(source, "sm_90", names=["k<float2>"])
+    launched = cukiln.compile(f"{source} void* chosen() {{ return (void*)(k<float2>); }}", "sm_90")
+    assert launched.kernels["k<float2>"].parameters == asked.kernels["k<float2>"].parameters
+
+
 def test_command_says_which_route_it_took_and_why(tmp_path, cache):
     tree(tmp_path, {"k.cu": DEDUCED})
     words = tmp_path / "k.cu", "--target=sm_90", "--json"
@@ -175,6 +185,8 @@ def test_command_says_which_route_it_took_and_why(tmp_path, cache):
         "__global__ void k(int* x) {}\nvoid k(int* x, int n) { k<<<n, 1>>>(x); }",
         "struct V { int x; };\n__device__ bool operator==(V a, V b) { return true; }" + PLAIN,
         "struct P { double x; int n; };\ntemplate <int N> __global__ void k(P p, float4* v) {}\nvoid run() { k<2><<<1, 1>>>({}, 0); }",
+        "namespace n { struct P { double x; int n; }; enum class E : short { a }; }\n#if 0\nstruct Gone {};\n#endif\ntemplate <class T> __global__ void k(const T* p, n::E e) {}\nvoid run() { k<n::P><<<1, 1>>>(0, {}); }",
+        "typedef struct { int a, b; } Pair;\ntemplate <int N> __global__ void k(Pair* p) {}\nvoid run() { k<1><<<1, 1>>>(0); }",
         "#include <cuda.h>\n__global__ void k(const __grid_constant__ CUtensorMap map) {}",
     ],
 )  # fmt: skip

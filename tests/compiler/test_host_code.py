@@ -151,6 +151,14 @@ SAME_AS_NVCC = {
         __device__ constexpr int twice(int size) { int value = 2 * size; return value; }""",
         "twice(4)",
     ),
+    "C headers inside extern C": (
+        'extern "C" {\n#include <math.h>\n#include <stdint.h>\n#include <float.h>\n}',
+        "INT8_MAX",
+    ),
+    "GCC's keywords": (
+        '__device__ int three() { register int n = 3; __asm__ __volatile__(""); return n; }',
+        "three()",
+    ),
     "name made by pasting": (
         """#define JOIN(a, b) a##b
         constexpr int tile_rows = 9;""",
@@ -216,6 +224,11 @@ def test_what_nvrtc_cannot_be_sure_of_goes_to_nvcc_or_is_refused(case):
     refusal = failure(source, compiler="nvrtc")
     assert reason in refusal.evidence
     assert 'compiler="auto"' in refusal.fix
+
+
+@pytest.mark.parametrize("value", ["((int2){1, 8}).y", "0 ?: 8", "__builtin_popcount(255)"])
+def test_cxx_that_only_gcc_allows_goes_to_nvcc(value):
+    assert value_of(cukiln.compile(probe(value), "sm_90")) == 8
 
 
 def test_test_of_a_library_macro_is_harmless_in_host_code():

@@ -3,7 +3,7 @@ signature that the user wrote."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -34,6 +34,7 @@ _SYNONYMS = {
 }
 _KEYWORDS = {"char", "short", "int", "long", "const", "volatile", "__restrict__", "__restrict"}
 _LARGEST_VECTOR = 32
+_BYTES = rb"\.param \.align ([0-9]+) \.b8 "
 _PTX_FLOATS = {"16": "float16", "32": "float32", "64": "float64"}
 
 
@@ -74,25 +75,35 @@ def with_types(kernel: KernelInfo, ptx: KernelInfo | None = None) -> KernelInfo:
     return replace(kernel, parameters=known)
 
 
-def exactly_typed(kernel: KernelInfo, ptx: bytes) -> tuple[Parameter, ...] | None:
+def exactly_typed(
+    kernel: KernelInfo, ptx: bytes, classes: Mapping[str, Parameter]
+) -> tuple[Parameter, ...] | None:
     """The parameters, if the mangled name and the PTX leave no doubt about any.
 
-    They do not tell the size of a class behind a pointer, nor what an enum or a typedef stands for.
+    Those do not tell the size of a class behind a pointer, nor what an enum stands for. `classes`
+    does, with a pointer to each class or enum that the compiler has described.
     """
-    parameters = list(with_types(kernel).parameters)
-    for index, parameter in enumerate(parameters):
-        if parameter.dtype in DTYPE_SIZES or (
-            parameter.dtype == "void" and "void" in parameter.type
-        ):
-            continue
+    parameters = []
+    for index, parameter in enumerate(with_types(kernel).parameters):
         name = re.escape(f"{kernel.symbol}_param_{index}".encode())
-        is_bytes = re.search(rb"\.param \.align ([0-9]+) \.b8 " + name + rb"\[", ptx)
-        may_be_a_vector = ">::" in parameter.type and parameter.size <= _LARGEST_VECTOR
-        if parameter.pointer or not is_bytes or may_be_a_vector or parameter.type.endswith("bytes"):
+        if known := classes.get(parameter.type.removeprefix("const ").removesuffix("*")):
+            pointer, const = parameter.pointer, parameter.pointer and parameter.const
+            layout = known.dtype, known.item_size, known.alignment
+            parameters.append(Parameter(parameter.type, parameter.size, *layout, pointer, const))
+        elif parameter.dtype in DTYPE_SIZES or parameter.type.endswith("void*"):
+            parameters.append(parameter)
+        elif _is_surely_a_struct(parameter) and (aligned := re.search(_BYTES + name + rb"\[", ptx)):
+            size = parameter.size
+            parameters.append(Parameter(parameter.type, size, "struct", size, int(aligned[1])))
+        else:
             return None
-        size, alignment = parameter.size, int(is_bytes[1])
-        parameters[index] = Parameter(parameter.type, size, "struct", size, alignment)
     return tuple(parameters)
+
+
+def _is_surely_a_struct(parameter: Parameter) -> bool:
+    """For one that PTX passes as bytes. A small member typedef might stand for a vector."""
+    may_be_a_vector = ">::" in parameter.type and parameter.size <= _LARGEST_VECTOR
+    return not (parameter.pointer or may_be_a_vector or parameter.type.endswith(" bytes"))
 
 
 def with_signature(kernel: KernelInfo, signature: str) -> KernelInfo:

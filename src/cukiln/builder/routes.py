@@ -95,6 +95,8 @@ def _final(refusal: NeedsNvccError, nvcc_fix: str) -> Error:
     fields = {"cause": refusal.cause, "evidence": refusal.evidence, "log": refusal.log}
     if refusal.cause == "invalid-option":
         return InputError(refusal.summary, fix=refusal.fix, **fields)
-    error = CompileError(refusal.summary, fix=[nvcc_fix, *refusal.fix.splitlines()], **fields)
+    # A plain error is most likely the source's own, which nvcc would not cure.
+    fix = refusal.fix if refusal.cause == "compile-error" else f"{nvcc_fix}\n{refusal.fix}".strip()
+    error = CompileError(refusal.summary, fix=fix, **fields)
     error.diagnostics = refusal.diagnostics
     return error

@@ -5,9 +5,10 @@ list of kernels always come from the compiler, so there a wrong guess costs time
 But a wrong name would misplace an argument, so a kernel whose names are in doubt gets none.
 """
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,6 +28,11 @@ _FUNCTION = re.compile(r"[^=(]*?(?<![\w:])(operator\b|\w+(?=\s*\((?!\s*\*)))")
 _VARIABLE_SPACES = "__device__", "__constant__", "__managed__"
 _VARIABLE = re.compile(r"\b__(?:device|constant|managed)__\b([^(=]*)(?:=|$)")
 _NAME_LAST = re.compile(r"[\s*&]([A-Za-z_]\w*)\s*(?:\[.*\]\s*)?$")
+_CLASS = re.compile(
+    r"\s*(?:typedef\s+)?(?:enum\s+)?(?:struct|class|union|enum)\s+(\w+)\s*(?:$|:(?!:))"
+)
+_UNNAMED_CLASS = re.compile(r"\s*typedef\s+(struct|union|enum)\s*")
+_MOST_CLASSES = 32
 _LARGE_HEADER = 100_000
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict"}
 _TYPE_WORDS = {"int", "long", "short", "char", "float", "double", *_QUALIFIERS}
@@ -41,7 +47,8 @@ _HEAD = re.compile(r"\b__global__\b(?=([^;{}\x01-\x03]*)([^;{}]*))")
 @dataclass(frozen=True)
 class Declarations:
     """`names` are qualified, and no templates. `kernels` has each one's bare name and parameters.
-    `templates` are the qualified names of the kernel templates.
+    `templates` are the qualified names of the kernel templates, and `classes` those of some classes
+    and enums that an instantiation may have among its parameters.
 
     `constants` are the words of declarations like `constexpr int N = 4`. NVRTC emits those as
     variables, though no code reads them.
@@ -54,6 +61,7 @@ class Declarations:
     namespaces: tuple[str, ...]
     kernels: tuple[tuple[str, tuple[str, ...]], ...]
     templates: tuple[str, ...]
+    classes: tuple[str, ...]
     constants: frozenset[str]
     rivals: frozenset[tuple[str, tuple[str, ...]]]
     illegible: frozenset[str]
@@ -109,6 +117,7 @@ def guess_declarations(codes: Iterable[str], macros: Macros) -> Declarations:
         namespaces=tuple(dict.fromkeys(["", *(it for file in files for it in file.namespaces)])),
         kernels=tuple((statement.function, statement.parameters) for statement in spelt),
         templates=tuple(dict.fromkeys(it.name for it in kernels if it.is_primary_template)),
+        classes=_classes(statements, [it for it in kernels if it.is_template]),
         constants=frozenset().union(*(file.constants for file in files)),
         rivals=frozenset((statement.function, statement.parameters) for statement in by_macro),
         illegible=frozenset().union(*(file.illegible for file in files)),
@@ -205,6 +214,20 @@ def _variables(statement: _Statement, macros: Set[str]) -> list[str]:
     )
     names = [_declared_name(f" {it}") for it in split_list(variable[1])] if variable else []
     return list(filter(None, names))
+
+
+def _classes(statements: Iterable[_Statement], templates: Sequence[_Statement]) -> tuple[str, ...]:
+    """The first few, with those that the templates mention ahead of the rest."""
+    outside = [it for it in (statements if templates else ()) if it.prefix is not None]
+    found = {}
+    for statement, following in itertools.pairwise(outside):
+        # In `typedef struct { ... } Name`, the name is the next statement.
+        is_unnamed = _UNNAMED_CLASS.fullmatch(statement.text)
+        head = _CLASS.match(f"struct {following.text}" if is_unnamed else statement.text)
+        if head and not statement.is_template:
+            found[f"{statement.prefix}{head[1]}"] = head[1]
+    mentioned = frozenset().union(*(template.words for template in templates))
+    return tuple(sorted(found, key=lambda name: found[name] not in mentioned)[:_MOST_CLASSES])
 
 
 def _overloaded(

@@ -47,8 +47,8 @@ def _compile(job: Job, deadline: Deadline) -> Output:
         attempt, reply = settle(job, first_attempt(job), root, deadline)
         cubin = cubin_of(job, attempt, reply)
         answers = Answers(job.declarations, {it: reply.symbols[it] for it in request.names})
-        answers.add_plain(cubin, reply.ptx)
         answers.add(attempt.questions, reply.symbols)
+        answers.add_plain(cubin, reply.ptx)
         _ask_about_the_rest(job, attempt, root, deadline, cubin, answers)
         lto = b""
         if request.linkage == "lto":  # the cubin has given the signatures, and checked the asm

@@ -52,17 +52,20 @@ _ABSENT = "__cukiln_absent"
 
 @dataclass(frozen=True)
 class Questions:
-    """`guesses` are qualified names that need not exist. `types` are C++ types that must."""
+    """`guesses` are qualified names that need not exist, and `classes` are such names of types.
+    `types` are C++ types that must exist."""
 
     guesses: tuple[str, ...] = ()
     types: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.guesses or self.types)
+        return bool(self.guesses or self.types or self.classes)
 
     def expressions(self) -> dict[str, str]:
         """The name expression for each type asked about."""
         types = (*(_type_of(f"::{name}") for name in self.guesses), *self.types)
+        types += tuple(map(_pointer_to, self.classes))
         return {it: f"&__cukiln_answer<__cukiln_describe<{it} >::__cukiln_is>" for it in types}
 
     def without_those_in(self, log: str) -> "Questions":
@@ -70,6 +73,7 @@ class Questions:
         return Questions(
             tuple(name for name in self.guesses if _type_of(f"::{name}") not in log),
             tuple(it for it in self.types if f"<{it} >" not in log),
+            tuple(name for name in self.classes if f"::{name}*" not in log),
         )
 
     def halves(self) -> list["Questions"]:
@@ -82,18 +86,21 @@ class Questions:
         """Code to follow the source. `answer` declares the template `__cukiln_answer`.
 
         Qualified look-up follows a using-directive only for a name that the namespace lacks, so
-        a guess from a dead `#if` branch finds a harmless enumerator instead of failing.
+        a guess from a dead `#if` branch finds a harmless enumerator or class instead of failing.
         """
         scopes: dict[str, list[str]] = {}
-        for guess in self.guesses:
+        for guess in (*self.guesses, *self.classes):
             scope, _, name = guess.rpartition("::")
-            scopes.setdefault(scope, []).append(name)
+            is_class = guess in self.classes
+            scopes.setdefault(scope, []).append(
+                f"struct {name};" if is_class else f"enum {_ABSENT}_{name} {{ {name} }};"
+            )
         lines = [_TEMPLATES, answer] if self else []
         for scope, names in scopes.items():
             parts = scope.split("::") if scope else []
             lines.append(
                 "".join(f"namespace {part} {{ " for part in parts)
-                + f"namespace {_ABSENT} {{ enum {_ABSENT} {{ {', '.join(names)} }}; }} "
+                + f"namespace {_ABSENT} {{ {' '.join(names)} }} "
                 + f"using namespace {_ABSENT};"
                 + " }" * len(parts)
             )
@@ -105,7 +112,9 @@ def first_questions(declarations: Declarations, names: Sequence[str]) -> Questio
     # The stand-in for a guess would make the same word ambiguous in the user's own names.
     reserved = set(re.findall(r"\w+", " ".join(names)))
     guesses = (it for it in declarations.names if it.rpartition("::")[2] not in reserved)
-    return Questions(tuple(guesses), tuple(map(_type_of, names)))
+    classes = (it for it in declarations.classes if it.rpartition("::")[2] not in reserved)
+    unshared = (it for it in classes if it not in declarations.names)
+    return Questions(tuple(guesses), tuple(map(_type_of, names)), tuple(unshared))
 
 
 class Answers:
@@ -126,9 +135,12 @@ class Answers:
 
     def add_plain(self, cubin: Cubin, ptx: bytes) -> None:
         """Takes what a mangled name and the PTX tell in full, which spares a second pass."""
+        asked = map(_pointer_to, self._declarations.classes)
+        pointers = [self._answers[text][1][0] for text in asked if text in self._answers]
+        classes = {it.type.removesuffix("*"): it for it in pointers if it.item_size}
         for kernel in cubin.kernels:
             is_open = kernel.name != kernel.symbol and not self._parameters(kernel)
-            if is_open and (facts := exactly_typed(kernel, ptx)):
+            if is_open and (facts := exactly_typed(kernel, ptx, classes)):
                 self._answers[self._function_types(kernel)[0]] = True, facts
 
     def still_open(self, cubin: Cubin) -> Questions:
@@ -208,6 +220,10 @@ class Answers:
 def _type_of(name: str) -> str:
     # The inner brackets are for `__managed__` variables, which plain decltype refuses.
     return f"decltype(({name.lstrip('& ')}))"
+
+
+def _pointer_to(name: str) -> str:
+    return f"void(::{name}*)"
 
 
 def _parameter(fact: str) -> Parameter:

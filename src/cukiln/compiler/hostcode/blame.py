@@ -17,11 +17,28 @@ from cukiln.errors import CompileError, Diagnostic
 from cukiln.toolchain.find import roots
 
 _OF_NVRTC = re.compile(r"JIT mode|NVRTC|-default-device|long double")
-_OF_GCC = re.compile(r"\(\s*\{|\b(__)?typeof|__builtin_|__attribute__|__extension__|\d\s+\.\.\.\s")
+_OF_GCC = re.compile(
+    "|".join(
+        [
+            r"\(\s*\{",  # a statement as an expression
+            r"(return|[=,(])\s*\([\w: ]+\)\s*\{",  # a compound literal
+            r"[{,]\s*(\.\w+|\[\w+\])\s*=",  # a designated initializer
+            r"\?\s*:[^:]|\d\s+\.\.\.\s|\$\w",  # a ?: b, a range of cases, a dollar in a name
+            r'"C"\w|"(PRI|SCN)\w',  # no space after a string
+            r"\b(__)?typeof|__builtin_|__attribute__",
+        ]
+    )
+)
 # What comes of `int64_t` being `long long`, where nvcc has `long`.
 _OF_THE_INTEGERS = re.compile(r"(already been|incompatible with|no instance).*(long|int64_t)", re.S)
 _ANNOTATIONS = {"__global__", "__device__"}
-_RUNTIME_CALL = re.compile(r"cuda[A-Z]\w+")
+# Calls of the device runtime, and the host compiler's keywords and macros.
+_OF_NVCC = re.compile(r"cuda[A-Z]\w+|__\w+__|_[A-Z]\w+")
+# NVRTC holds to the standard where nvcc follows GCC. Yet such an error may be the source's.
+_OF_THE_DIALECT = re.compile(
+    r"(?<!type name )(?<!void. )is not (allowed|supported|permitted)|may not|nonstandard"
+    r"|does not apply|narrowing|expression must have a constant value|transfer of control"
+)
 _SYSTEM_FOLDERS = (
     "/usr/local/include /usr/include /usr/include/*-linux-gnu /usr/lib/gcc/*/*/include"
 )
@@ -38,7 +55,7 @@ def may_be_host_code(program: Program, error: CompileError) -> bool:
             name in libraries.providers()
             or libraries.owner_of(name)
             or libraries.by_key("c").may_define(name)
-            or _RUNTIME_CALL.fullmatch(name)
+            or _OF_NVCC.fullmatch(name)
             or (item and not name and (item.side is Side.HOST or item.unit.is_library))
             or (item and item.kind == "using")
             or _is_beyond_nvrtc(program, fault)
@@ -56,6 +73,12 @@ def is_installed_for_nvcc(header: str) -> bool:
     for variable in ("CPATH", "CPLUS_INCLUDE_PATH"):
         folders += filter(None, os.environ.get(variable, "").split(os.pathsep))
     return any(os.path.isfile(os.path.join(folder, header)) for folder in folders)
+
+
+def may_be_the_dialect(error: CompileError) -> bool:
+    errors = (message for message in error.diagnostics if message.severity == "error")
+    first = next(errors, None)
+    return bool(first and not first.cause and _OF_THE_DIALECT.search(first.message))
 
 
 def better_hints(aside: SetAside, error: CompileError, hints: Hints) -> Hints:
@@ -144,18 +167,21 @@ def _doubted_directive(aside: SetAside, fault: Fault) -> str:
 
 
 def _lacking_name(aside: SetAside, fault: Fault) -> str:
-    """Where the error gives no name, any foreign one on its line is suspected."""
+    """Where the error gives no name, any class or foreign name on its line is suspected."""
     names, kept = aside.selection.names, aside.selection.kept
     given = sorted(aside.program.macros.reach([fault.name])) if fault.name else None
-    for word in given or names.foreign(mentions(fault.error.excerpt)):
-        if names[word] and kept.isdisjoint(names[word]):
+    line = mentions(fault.error.excerpt)
+    for word in given or [*sorted(line.words & names.classes), *names.foreign(line)]:
+        if not kept.isdisjoint(names[word]):
+            continue
+        if names[word]:
             parts = (part for item in names[word] for part in (item, *item.members))
             foreign = (each for part in parts for each in names.foreign(part.declaration.signature))
             return f"device code needs {word}, which depends on {next(foreign, 'host code')}"
         definers = (each for each in aside.conditions.suspects if each.may_define(word))
         if owner := libraries.owner_of(word) or next(definers, None):
             return f"device code needs {word} of {owner.title}, which NVRTC cannot read"
-        if libraries.needs_a_header(word) or _RUNTIME_CALL.fullmatch(word):
+        if libraries.needs_a_header(word) or _OF_NVCC.fullmatch(word):
             return f"NVRTC's headers lack {word}"
     return ""
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cukiln.binary.cxx import split_list
+from cukiln.compiler.hostcode import libraries
 from cukiln.compiler.hostcode.declarations import mentions
 from cukiln.compiler.hostcode.program import Item, Program, Side, Unit, flattened
 from cukiln.compiler.refusals import LIBRARY_KERNELS
@@ -17,7 +18,8 @@ _LIBRARY_LAUNCH = re.compile(r"thrust::((device|universal)\w*|cuda)|cub::Device[
 _BUILT_IN_TYPE = re.compile(r"(un)?signed|char|short|int|long|float|double|bool|const|true|false")
 _USE = "__cukiln_use_"
 _ARGUMENTS = r'(?:\s*<(?!<)([^;{}"]*?)>\s*(?:<<<|[,)]))?'
-_LOCAL_TYPE = re.compile(r"\b(using|typedef|enum|struct|class)\b")
+_DECLARES_LOCALS = re.compile(r"using|typedef|enum|struct|class|\w*DISPATCH\w*")
+_TOOLKIT_TYPE = re.compile(r"u?int\d+_t|size_t|(__)?half2?|(__)?nv_\w+|u?[a-z]+[1-4]")
 _PASTED = re.compile(r"\w+(?:\s*##\s*\w+)+")
 
 
@@ -139,7 +141,11 @@ def _explicit_launches(
     if not uses:
         return []
     definitions = [template.declaration for template in templates if template.declaration.body]
-    if len(definitions) != 1 or not _is_plain_function(function) or _LOCAL_TYPE.search(body):
+    if (
+        len(definitions) != 1
+        or not _is_plain_function(function)
+        or any(map(_DECLARES_LOCALS.fullmatch, others))
+    ):
         return None
     parameters = definitions[0].template_parameters
     launches = []
@@ -164,9 +170,13 @@ def _is_plain_function(item: Item) -> bool:
 
 
 def _may_be_local(program: Program, arguments: str, function: str) -> bool:
-    """Whether the function seems to declare any name that the arguments have."""
+    """Whether the arguments have a name that only the function may know, or seems to declare."""
     words = program.macros.reach(mentions(arguments).words) - program.macros.definitions.keys()
     names = [word for word in words if word and not _BUILT_IN_TYPE.fullmatch(word)]
+    known = program.declared_names | libraries.providers().keys()
+    scopes = set(re.findall(r"(\w+)\s*::", arguments))
+    if not all(name in known or name in scopes or _TOOLKIT_TYPE.fullmatch(name) for name in names):
+        return True
     declared = (
         rf"(?:\w\s+|[*&>]\s*)\b{name}\s*[,)]|[\w*&>,]\s*\b{name}\s*(?:=[^=]|[({{\[])"
         for name in names

@@ -30,6 +30,8 @@ def through_nvrtc(job: Job, compile_: Callable[[Job], _Result]) -> _Result:
     except CompileError as error:
         if blame.is_installed_for_nvcc(header := failures.missing_header(error.log)):
             raise needs_nvcc(error, f"only nvcc finds {header}", error.cause) from None
+        if blame.may_be_the_dialect(error):
+            raise needs_nvcc(error, "NVRTC is stricter about its C++", error.cause) from None
         raise
     except InputError as error:
         if error.cause == "invalid-option" and error.log:

@@ -26,7 +26,8 @@ _ENUMERATOR = re.compile(r"[{,]\s*([A-Za-z_]\w*)")
 _CLASS_KEYS = {"struct", "class", "union", "enum"}
 # Words whose brackets hold no parameters.
 _ATTRIBUTE = re.compile(
-    r"decltype|alignas|sizeof|explicit|noexcept|throw|requires|asm|(__)?typeof\w*|__declspec|__\w+__"
+    r"decltype|alignas|sizeof|explicit|noexcept|throw|requires|(__)?(asm|typeof)(__)?|__declspec"
+    r"|__(attribute|(builtin_)?align|launch_bounds|cluster_dims|maxnreg|block_size|restrict)__"
 )
 _AFTER_PARAMETERS = re.compile(r"const|volatile|noexcept|throw|override|final|requires|try|asm")
 _NOT_DECLARED = {"const", "volatile", "final", "__restrict"}
@@ -160,7 +161,9 @@ class _Splitter:
     def _is_macro_call(self, tokens: Sequence[Token], bracket: int) -> bool:
         """A library's macro is not known, but shows in `ALIGNED(16) float x`."""
         name, following = tokens[bracket - 1].text, tokens[bracket + 1 : bracket + 2]
-        is_attribute = name.isupper() and any(map(_may_be_declared, following))
+        is_attribute = (name.isupper() or name.endswith("__")) and any(
+            map(_may_be_declared, following)
+        )
         return is_attribute or name in self._shapes.called
 
     def _describe(self, found: Declaration, tokens: list[Token], body: Token | None) -> None:
@@ -184,7 +187,7 @@ class _Splitter:
             self._describe_function(found, tokens, parameters, body)
         elif self._declares_a_class(tokens):
             self._describe_class(found, tokens)
-        else:
+        elif words[stop : stop + 1] != ["{"] or words[stop + 1 : stop + 2] in ([], [","]):
             found.kind = "alias" if "typedef" in words else "variable"
             found.names = self._declared(tokens)
             _qualify(found, tokens[:stop])

@@ -1,4 +1,5 @@
 #pragma once
+extern "C++" {  // a C header may be included inside extern "C"
 #if __has_include(<cuda/std/cfloat>)
 #include <cuda/std/cfloat>  // it is light, and goes first since the later versions define these
 #endif
@@ -31,3 +32,4 @@
 #define DBL_MIN_10_EXP (-307)
 #define DBL_MAX_10_EXP 308
 #endif
+}

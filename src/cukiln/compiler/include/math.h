@@ -1,5 +1,6 @@
 // NVRTC has the functions built in, but only for float and double, and none of the constants.
 #pragma once
+extern "C++" {  // a C header may be included inside extern "C"
 #include <cukiln/float_classes.h>
 #include <cukiln/traits.h>
 
@@ -103,3 +104,4 @@ __host__ __device__ int fpclassify(_Tp... __x) {
 }
 template <class... _Tp, __cukiln::__if<__cukiln::__numbers<_Tp...>::__value> = 0>
 __host__ __device__ bool isnormal(_Tp... __x) { return ::fpclassify(__x...) == FP_NORMAL; }
+}

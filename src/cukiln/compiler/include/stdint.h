@@ -1,6 +1,7 @@
 // The types come from cukiln's prelude. CCCL declares them again, which clashes with a source that
 // has its own, so that source gets the limits from here.
 #pragma once
+extern "C++" {  // a C header may be included inside extern "C"
 #ifdef __CUKILN_AS_NVCC
 #define __CUKILN_INT64 long
 #define __CUKILN_INT64_C(value) value##L
@@ -47,3 +48,4 @@
 #define PTRDIFF_MIN INT64_MIN
 #define PTRDIFF_MAX INT64_MAX
 #endif
+}
