@@ -70,6 +70,8 @@ def test_edit_can_bring_a_source_back_to_nvrtc(tmp_path, cache):
         ("#define RUN(n) fill<int, n><<<1, 1>>>(x)\nvoid run(int* x) { RUN(4); }", "nvcc"),
         ("#define RUN(n) fi##n<int, 4><<<1, 1>>>(x)\nvoid run(int* x) { RUN(ll); }", "nvcc"),
         ("using scalar_t = int;\n#define FOR_FLOAT(...) { using scalar_t = float; __VA_ARGS__; }\nvoid run() { FOR_FLOAT(fill<scalar_t, 4><<<1, 1>>>(0)) }", "nvcc"),
+        ("constexpr int N = 4;\n#define WITH(v, ...) { constexpr int N = v; __VA_ARGS__; }\nvoid run() { WITH(8, fill<int, N><<<1, 1>>>(0)) }", "nvcc"),
+        ("template <class T> struct V { T* x; };\ntemplate <class T> void operator~(V<T> v) { fill<T, 1><<<1, 1>>>(v.x); }\nint main() { ~V<int>(); }", "nvcc"),
         ("struct Runner { void run(int* x) { fill<int, 4><<<1, 1>>>(x); } };", "nvcc"),
         ("void (*chosen)(int*) = fill<int, 4>;\nint main() {}", "nvcc"),
     ],
@@ -179,7 +181,7 @@ def test_command_says_which_route_it_took_and_why(tmp_path, cache):
 @pytest.mark.parametrize(
     "source",
     [
-        "#define CONSTANT static const __device__\nnamespace cute { struct P {}; CONSTANT P product; }" + PLAIN,
+        "#define CONSTANT static const __device__\nnamespace cute { struct P {}; CONSTANT P product; }\nusing namespace cute;\n__device__ int n;" + KERNEL + PLAIN,
         '#define OP(name) extern "C" __global__ void name(float* x) {}\nOP(first) OP(second)',
         "__global__ void k(int* x) {}\n__global__ void k(float* x) {}",
         "__global__ void k(int* x) {}\nvoid k(int* x, int n) { k<<<n, 1>>>(x); }",

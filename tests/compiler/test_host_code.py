@@ -43,6 +43,13 @@ def test_file_written_for_nvcc_compiles_in_one_run_of_nvrtc(path, toolkit, cache
     assert (build.compiler, runs) == ("nvrtc", ["nvrtc"])
 
 
+TRAILING = """#define PACKED __attribute__((packed))
+struct A { char a; int b; } __attribute__((packed));
+typedef struct { char a; struct { char c; short d; } PACKED b; } PACKED B;
+template <class T> struct C { T a; } __align__(16);
+__device__ int unrelated() { return 0; } __attribute__((noinline)) __device__ int other() { return 0; }"""
+TRAILING_SIZES = "sizeof(A) + 10 * sizeof(B) + 100 * sizeof(C<int>)"
+
 # Each has a trap for a tool that drops too much. The value is what the kernel stores.
 SAME_AS_NVCC = {
     "specialization with a host member": (
@@ -140,7 +147,19 @@ SAME_AS_NVCC = {
         "#if defined(__linux__) && __GNUC__ >= 5\n#define V 2\n#else\n#define V 1\n#endif",
         "V",
     ),
-    "pow in double": ("#include <cmath>", "sizeof(pow(2.f, 2)) + sizeof(fmax(1.f, 0))"),
+    "mixed types in math, with no include": (
+        "",
+        "sizeof(pow(2.f, 2)) + sizeof(::pow(2.f, 2.f)) + sizeof(fmax(1.f, 0))",
+    ),
+    "pow of a class": (
+        "#include <cuda/std/complex>\nusing C = cuda::std::complex<double>;",
+        "sizeof(pow(C(), 2)) + sizeof(pow(2.f, 2))",
+    ),
+    "attributes after a class": (TRAILING, TRAILING_SIZES),
+    "host call in an unused function for both sides": (
+        "__host__ __device__ void die() { exit(1); }",
+        "1",
+    ),
     "host names that are also the kernel's": (
         """#include <string>
         #include <vector>
@@ -356,6 +375,15 @@ def test_source_without_host_code_keeps_its_own_definitions():
       atomicAdd(sum, 0); *(uint*)out = std::numeric_limits<int>::digits; }"""
     with warnings.catch_warnings(action="error"):
         assert "as it is" in nvrtc(source).reason
+
+
+def test_attributes_after_a_class_hold_with_no_host_code_too():
+    assert value_of(nvrtc(TRAILING + probe(TRAILING_SIZES))) == 5 + 10 * 4 + 100 * 16
+
+
+def test_source_that_needs_no_header_does_not_depend_on_any(compiles, cache):
+    nvrtc("typedef unsigned uint;\n__global__ void k(float* at, uint n) { *at = sqrtf(n); }")
+    assert [job.system_dirs for job in compiles] == [()]
 
 
 def test_source_may_fill_std_itself_and_include_the_stand_ins_too():

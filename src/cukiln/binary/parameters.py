@@ -83,6 +83,8 @@ def exactly_typed(
     Those do not tell the size of a class behind a pointer, nor what an enum stands for. `classes`
     does, with a pointer to each class or enum that the compiler has described.
     """
+    if "_GLOBAL__N" in kernel.symbol:  # a name in an unnamed namespace may be spelt as another is
+        classes = {}
     parameters = []
     for index, parameter in enumerate(with_types(kernel).parameters):
         name = re.escape(f"{kernel.symbol}_param_{index}".encode())

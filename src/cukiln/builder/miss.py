@@ -14,7 +14,7 @@ from cukiln.cache.claims import Claim, claim
 from cukiln.compiler import nvcc
 from cukiln.compiler.build import Build, Output
 from cukiln.compiler.deadline import Deadline
-from cukiln.compiler.hostcode.libraries import may_use_stand_ins
+from cukiln.compiler.hostcode.plain import may_need_headers
 from cukiln.compiler.job import Job, kept_in, make_job
 from cukiln.compiler.nvcc_setup import hidden_options
 from cukiln.compiler.pipeline import compile_job, first_attempt
@@ -34,8 +34,9 @@ class Miss:
         if choice.toolkit.nvcc:
             scan, self.job, outside = _scanned_by_nvcc(lookup, scan, deadline)
         else:
-            scan.reaches_toolkit |= bool(scan.unsure) or any(map(may_use_stand_ins, scan.code))
-            self.job = make_job(request, choice, scan, folders)
+            self.job = make_job(request, choice, scan)
+            if scan.reaches_toolkit or scan.unsure or may_need_headers(self.job):
+                self.job = replace(self.job, system_dirs=folders)
         doubt = choice.toolkit.nvcc and hidden_options(request.options, choice.toolkit)
         self.survey, self.doubt = scan.survey, scan.volatile or scan.unsure or doubt
         self.footprint = Footprint(list(self.survey.states), bool(self.job.system_dirs), outside)
@@ -131,7 +132,7 @@ def _scanned_by_nvcc(
             return scan
         return Scan(request, choice.target.number, (), deadline.check, outside.spellings)
 
-    job = make_job(request, choice, scan, ())
+    job = make_job(request, choice, scan)
     attempt = first_attempt(job)
     preprocessed, outside = nvcc.preprocess(job, attempt, deadline)
     wider = rescanned(outside)
@@ -141,4 +142,4 @@ def _scanned_by_nvcc(
     wider = rescanned(outside)
     if not outside:  # its error is the compiler's to give, from the user's own folders
         wider.unsure = "nvcc could not list the files that it reads"
-    return wider, make_job(request, choice, wider, ()), outside.paths if outside else ()
+    return wider, make_job(request, choice, wider), outside.paths if outside else ()

@@ -104,7 +104,7 @@ class Job:
         return {it.shown_as: it.place for it in files}
 
 
-def make_job(request: Request, choice: Choice, scan: Scan, system_dirs: tuple[str, ...]) -> Job:
+def make_job(request: Request, choice: Choice, scan: Scan) -> Job:
     survey = scan.survey
     folders: set[str] = set()
     links: dict[str, str] = {}
@@ -137,7 +137,7 @@ def make_job(request: Request, choice: Choice, scan: Scan, system_dirs: tuple[st
         toolkit=choice.toolkit,
         target=Target(choice.target.number, "a") if specialize else choice.target,
         may_specialize=choice.may_specialize,
-        system_dirs=system_dirs if scan.reaches_toolkit else (),
+        system_dirs=(),
         source=File(request.path, request.source, name, (0, request.name), includes((0, ""))),
         headers=tuple(
             replace(file, includes=includes((root, os.path.dirname(path))))

@@ -96,12 +96,12 @@ class Questions:
                 f"struct {name};" if is_class else f"enum {_ABSENT}_{name} {{ {name} }};"
             )
         lines = [_TEMPLATES, answer] if self else []
-        for scope, names in scopes.items():
+        for number, (scope, names) in enumerate(scopes.items()):
             parts = scope.split("::") if scope else []
             lines.append(
                 "".join(f"namespace {part} {{ " for part in parts)
-                + f"namespace {_ABSENT} {{ {' '.join(names)} }} "
-                + f"using namespace {_ABSENT};"
+                + f"namespace {_ABSENT}{number} {{ {' '.join(names)} }} "
+                + f"using namespace {_ABSENT}{number};"
                 + " }" * len(parts)
             )
         return "\n".join(lines) + "\n"

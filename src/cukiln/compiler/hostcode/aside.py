@@ -36,7 +36,9 @@ class SetAside:
             if header and not path and (left_out := self._needs.left_out(header[1:-1]))
         }
         self.conditions = Conditions(program, self.selection.words, self._cuts, self._left_out)
-        self._mends_pow = repairs.can_mend_pow(self.selection)
+        self._mends_pow = bool(program.job.system_dirs) and repairs.calls_the_builtin_pow(
+            self.selection
+        )
         self.job = self._job()
 
     def _cuts_in(self, unit: Unit) -> list[Edit]:
@@ -63,6 +65,7 @@ class SetAside:
     def _prelude(self) -> Prelude:
         namespaces = "".join(f"namespace {name} {{}}\n" for name in sorted(self._needs.namespaces))
         headers = self._needs.to_add(self._left_out.values(), self.conditions.macros)
+        headers += [repairs.POW_HEADER] if self._mends_pow else []
         text = _NO_HOST + conditions.PLATFORM_DEFINES + namespaces
         return Prelude(
             text, tuple(headers), as_nvcc=True, default_device=True, own_std=self.program.fills_std
@@ -73,7 +76,8 @@ class SetAside:
             return repairs.for_newer_cccl(unit.file)
         text = rewritten(unit.text, self._cuts[unit], self._directives(unit))
         text = repairs.with_standard_pow(text) if self._mends_pow else text
-        return replace(unit.file, text=text.encode(errors="surrogateescape"))
+        file = replace(unit.file, text=text.encode(errors="surrogateescape"))
+        return repairs.with_leading_attributes(file, self.program)
 
     def _directives(self, unit: Unit) -> dict[Directive, str]:
         """The new text of each directive that needs one."""

@@ -38,6 +38,7 @@ _OF_NVCC = re.compile(r"cuda[A-Z]\w+|__\w+__|_[A-Z]\w+")
 _OF_THE_DIALECT = re.compile(
     r"(?<!type name )(?<!void. )is not (allowed|supported|permitted)|may not|nonstandard"
     r"|does not apply|narrowing|expression must have a constant value|transfer of control"
+    r"|pointer to a complete object type"
 )
 _SYSTEM_FOLDERS = (
     "/usr/local/include /usr/include /usr/include/*-linux-gnu /usr/lib/gcc/*/*/include"

@@ -16,6 +16,7 @@ from cukiln.compiler.lexing import DIRECTIVE, masked, remembered, without_commen
 # What the host compiler tells device code under nvcc. NVRTC defines none of these.
 PLATFORM_MACROS = {
     **dict.fromkeys(("__linux__", "__linux", "__gnu_linux__", "__unix__", "__unix", "__NVCC__"), 1),
+    "_LP64": 1,
     **dict.fromkeys(
         {"x86_64": ("__x86_64__", "__x86_64", "__amd64__"), "aarch64": ("__aarch64__",)}.get(
             platform.machine(), ()
@@ -132,7 +133,11 @@ class Text:
         ]
 
     def _is_include_guard(self, group: Conditional) -> bool:
-        if len(self.directives) < 3 or self.code[: group.start].strip():
+        if (
+            group is not self.conditionals[0]
+            or len(self.directives) < 3
+            or self.code[: group.start].strip()
+        ):
             return False
         test, define = [it for it in self.directives if it.name != "pragma"][:2]
         is_first = [test] == group.branches and test.name == "ifndef" and define.name == "define"

@@ -4,6 +4,8 @@ A header that is left out defines no macros. Whether a test of one is reached, a
 else defines the macro, only the compiler knows. So the test is rewritten to divide by zero then.
 """
 
+import bisect
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -44,6 +46,11 @@ class Conditions:
         left_out: Mapping[tuple[Unit, Directive], LeftOut],
     ) -> None:
         self._program, self._cuts, self._left_out = program, cuts, left_out
+        # How far the cuts before each one reach.
+        self._cut_up_to = {
+            unit: list(itertools.accumulate((cut.end for cut in each), max, initial=0))
+            for unit, each in cuts.items()
+        }
         owners = {each.owner for each in left_out.values()}
         self.suspects = [each for each in libraries.libraries() if each.implicit or each in owners]
         self.macros: set[str] = set()
@@ -107,9 +114,10 @@ class Conditions:
         inside = unit.text.directives_between(group.start, group.end)
         if any(self._bears_on_code(unit, directive, words) for directive in inside):
             return True
-        position = group.start
-        cuts = (cut for cut in self._cuts[unit] if cut.end >= group.start and cut.start < group.end)
-        for cut in [*cuts, Edit(group.end, group.end)]:
+        cuts = self._cuts[unit]
+        first, last = (bisect.bisect(cuts, Edit(offset, 0)) for offset in (group.start, group.end))
+        position = max(group.start, self._cut_up_to[unit][first])
+        for cut in [*cuts[first:last], Edit(group.end, group.end)]:
             if cut.text or _ANY_CODE.search(unit.text.code, position, cut.start):
                 return True
             position = max(position, cut.end)

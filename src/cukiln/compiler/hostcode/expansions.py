@@ -11,7 +11,9 @@ from cukiln.compiler.lexing import masked, without_comments, words_of
 from cukiln.compiler.macros import Macro, Macros
 
 # A macro with one of these changes what kind of declaration it stands in.
-_STRUCTURAL = {"template", "struct", "class", "union", "enum", "typedef", "using", "operator"}
+_STRUCTURAL = frozenset(
+    {"template", "struct", "class", "union", "enum", "typedef", "using", "operator"}
+)
 _LAST_CALL = re.compile(r"(\w+)\s*(\((?:[^()]|\([^()]*\))*\))?$")
 
 
@@ -20,6 +22,7 @@ class ProgramMacros(Macros):
 
     def __init__(self) -> None:
         super().__init__()
+        self._leading: dict[frozenset[str], set[str]] = {}
         self._reached: dict[str, frozenset[str]] = {}
 
     def reach(self, words: Iterable[str]) -> set[str]:
@@ -31,6 +34,12 @@ class ProgramMacros(Macros):
                 self._reached[name] = frozenset().union(*map(_free_words, macros))
             found |= self._reached[name]
         return found
+
+    def leading_to(self, words: frozenset[str]) -> set[str]:
+        """The macros that may expand to one of the words."""
+        if words not in self._leading:
+            self._leading[words] = {name for name in self.definitions if words & self.reach([name])}
+        return self._leading[words]
 
     def probed_in(self, mentioned: Mentions) -> set[str]:
         """With the words that a macro probes, in its body or its arguments: `COUNT_OF(table)`."""
@@ -100,8 +109,7 @@ class ProgramMacros(Macros):
 
     @cached_property
     def _structural(self) -> set[str]:
-        plain = self.definitions.keys() - self.shapes.called
-        return {name for name in plain if not _STRUCTURAL.isdisjoint(self.reach([name]))}
+        return self.leading_to(_STRUCTURAL) - self.shapes.called
 
     @cached_property
     def _probing(self) -> set[str]:
@@ -110,7 +118,7 @@ class ProgramMacros(Macros):
             for name, definitions in self.definitions.items()
             if any(mentions(macro.body).probed for macro in definitions)
         }
-        return {name for name in self.definitions if not direct.isdisjoint(self.reach([name]))}
+        return self.leading_to(frozenset(direct))
 
 
 def _free_words(macro: Macro) -> frozenset[str]:

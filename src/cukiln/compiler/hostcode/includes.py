@@ -84,6 +84,8 @@ class Needs:
 
     def to_add(self, left_out: Collection[LeftOut], tested: set[str]) -> list[str]:
         """The headers to include before the source. `tested` are the macros in its conditions."""
+        if not self._program.job.system_dirs:
+            return []
         undefined = self.words - self._program.macros.definitions.keys()
         paths = [*self._brought_by(left_out), *map(self._lightest, stand_ins_for(undefined))]
         # A source may test for a macro of these and define its own, which nvcc then does not take.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cukiln.binary.cxx import split_list
 from cukiln.compiler.hostcode import libraries
-from cukiln.compiler.hostcode.declarations import mentions
+from cukiln.compiler.hostcode.declarations import is_operator, mentions
 from cukiln.compiler.hostcode.program import Item, Program, Side, Unit, flattened
 from cukiln.compiler.refusals import LIBRARY_KERNELS
 from cukiln.errors import CompileError
@@ -19,6 +19,7 @@ _BUILT_IN_TYPE = re.compile(r"(un)?signed|char|short|int|long|float|double|bool|
 _USE = "__cukiln_use_"
 _ARGUMENTS = r'(?:\s*<(?!<)([^;{}"]*?)>\s*(?:<<<|[,)]))?'
 _DECLARES_LOCALS = re.compile(r"using|typedef|enum|struct|class|\w*DISPATCH\w*")
+_CONSTANT = re.compile(r"\bconst(expr)?\b[^;()*&]*=")
 _TOOLKIT_TYPE = re.compile(r"u?int\d+_t|size_t|(__)?half2?|(__)?nv_\w+|u?[a-z]+[1-4]")
 _PASTED = re.compile(r"\w+(?:\s*##\s*\w+)+")
 
@@ -71,6 +72,8 @@ def find_launches(program: Program) -> Launches:
         if ("cub" in words or "thrust" in code) and _LIBRARY_LAUNCH.search(code):
             unresolved.add(LIBRARY_KERNELS)
         for name in (words | _pasted_names(program, words, templates)) & templates.keys():
+            if templates[name][0].qualified_name in unresolved:
+                continue
             if (found := _explicit_launches(program, item, templates[name])) is not None:
                 explicit += found
             else:
@@ -81,7 +84,7 @@ def find_launches(program: Program) -> Launches:
 def _host_code(program: Program) -> Iterator[tuple[Item, set[str]]]:
     """Each declaration that nvcc may compile for the host, with the words that it mentions.
 
-    Those are the host functions that are no templates, and whatever they lead to.
+    Those are the host functions that are no templates, the operators, and whatever they lead to.
     """
     by_name: dict[str, list[Item]] = defaultdict(list)
     for item in program.items:
@@ -103,7 +106,8 @@ def _host_code(program: Program) -> Iterator[tuple[Item, set[str]]]:
 
 def _starts_on_the_host(item: Item) -> bool:
     found = item.declaration
-    if found.is_template or item.side in (Side.KERNEL, Side.DEVICE):
+    is_named_when_used = found.is_template and not is_operator(item.name)
+    if is_named_when_used or item.side in (Side.KERNEL, Side.DEVICE):
         return False
     if item.kind == "type" and not found.is_instantiation:
         return any(map(_starts_on_the_host, item.members))
@@ -146,6 +150,8 @@ def _explicit_launches(
         or not _is_plain_function(function)
         or any(map(_DECLARES_LOCALS.fullmatch, others))
     ):
+        return None
+    if any(_CONSTANT.search(macro.body) for macro in program.macros.macros_reached(body)):
         return None
     parameters = definitions[0].template_parameters
     launches = []

@@ -7,8 +7,6 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from cukiln.compiler.lexing import words_of
-
 _HERE = Path(__file__).parent
 STAND_INS = _HERE.parent / "include"
 _HOST_OBJECT = re.compile(
@@ -74,16 +72,6 @@ def stand_ins() -> dict[str, StandIn]:
 def providers() -> dict[str, StandIn]:
     """The header to include for each name that device code may use without including one."""
     return {name: header for header in reversed(stand_ins().values()) for name in header.names}
-
-
-def may_use_stand_ins(code: str) -> bool:
-    """Whether the code has a name that a header might be added for."""
-    return not _first_words().isdisjoint(words_of(code))
-
-
-@cache
-def _first_words() -> set[str]:
-    return {name.partition("::")[0] for name in providers()}
 
 
 def by_key(key: str) -> Library:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from cukiln.compiler.hostcode import libraries
 from cukiln.compiler.hostcode.includes import stand_ins_for
 from cukiln.compiler.hostcode.program import Item, Program, Side, flattened
+from cukiln.compiler.hostcode.repairs import with_leading_attributes
 from cukiln.compiler.job import Job, Prelude
 
 # The toolkit's headers that declare host functions, which NVRTC must take for device ones.
@@ -15,17 +16,45 @@ _LAUNCH_OR_MAIN = re.compile(r"<<<|^int\s+main\s*\(", re.MULTILINE)
 
 
 def plain_job(program: Program) -> Job:
-    """Supplies the names that nvcc's own headers bring in, unless the source has one of its own."""
+    job, default_device = program.job, bool(program.certain_headers & _DECLARE_HOST_FUNCTIONS)
+    repaired = {
+        unit.file: with_leading_attributes(unit.file, program) for unit in program.open_units
+    }
+    source, *headers = (repaired.get(file, file) for file in job.files)
+    return replace(
+        job,
+        source=source,
+        headers=tuple(headers),
+        prelude=Prelude(
+            headers=_implicit_headers(program),
+            default_device=default_device,
+            own_std=program.fills_std,
+        ),
+        route="NVRTC compiled the source as it is",
+    )
+
+
+def may_need_headers(job: Job) -> bool:
+    """Whether a route may add one of the toolkit's or a stand-in, though the source includes none.
+
+    If so, they belong in its key. Most sources are spared that, since it slows a cache hit.
+    """
+    program = Program(job)
+    has_host_code = any(item.side is Side.HOST for item in program.items) or certain_refusal(
+        program
+    )
+    return bool(has_host_code or _implicit_headers(program))
+
+
+def _implicit_headers(program: Program) -> tuple[str, ...]:
+    """For the names that nvcc's own headers bring in, unless the source has one of its own."""
     wanted = [] if program.job.request.libraries else stand_ins_for(program.words)
-    headers = tuple(
+    return tuple(
         header.path
         for header in wanted
         if header.path not in program.certain_headers and not header.path.startswith("thrust/")
         if header.names.isdisjoint(program.declared_names)
     )
-    default_device = bool(program.certain_headers & _DECLARE_HOST_FUNCTIONS)
-    prelude = Prelude(headers=headers, default_device=default_device, own_std=program.fills_std)
-    return replace(program.job, prelude=prelude, route="NVRTC compiled the source as it is")
 
 
 def certain_refusal(program: Program) -> str:

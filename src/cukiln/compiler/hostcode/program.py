@@ -57,6 +57,11 @@ class Unit:
         paths = dict(self.file.includes)
         return [(directive, header, paths.get(header)) for directive, header in self.text.includes]
 
+    @property
+    def needs_the_host(self) -> bool:
+        certain = (header for at, header in self.text.includes if self.text.is_certain(at.start))
+        return any(libraries.host_library_of(header[1:-1]) for header in certain)
+
 
 @dataclass(eq=False)
 class Expansion:
@@ -215,7 +220,8 @@ class Program:
             self._follow(unit)
 
     def _make_opaque(self, path: str | None, *, is_library: bool = False) -> None:
-        if path and not (unit := self._units[path]).is_opaque:
+        unit = self._units.get(path or "")
+        if unit and not unit.is_opaque and not (is_library and unit.needs_the_host):
             unit.is_opaque, unit.is_library = True, is_library
             unit.items = [Item(_whole(unit.text.code), unit, 0, Side.EITHER, ())]
             for _, _, inner in unit.includes:

@@ -33,7 +33,7 @@ def cuts_for(items: Iterable[Item], selection: Selection, owner: str = "") -> It
             if found.body:
                 yield Edit(found.body, found.end - 1)
                 yield Edit(found.end - 1, found.end, ";")
-        elif item.kind == "function" and item.name == owner and "~" not in found.text[:80]:
+        elif item.kind == "function" and item.name == owner:
             # A class with no constructor is laid out and initialized by other rules.
             yield Edit(found.start, found.end, f"{owner}(char (*)[{found.start + 1}]);")
         else:
@@ -50,28 +50,30 @@ def _cuts_for_a_call(item: Item, selection: Selection, owner: str) -> Iterator[E
 
 
 def rewritten(text: Text, cuts: Sequence[Edit], directives: Mapping[Directive, str]) -> str:
-    """Directives are spared by the cuts, so that macros and conditions stay as they were. Those in
-    `directives` get a new text."""
-    pieces, position = [], 0
-    for cut in sorted(cut for cut in cuts if cut.start < cut.end):
-        pieces += [text.original[position : cut.start], _blank(text.original[cut.start : cut.end])]
-        position = cut.end
-    blanked = "".join([*pieces, text.original[position:]])
-
+    """Takes cuts that are in order. They spare the directives, so that macros and conditions stay
+    as they were. Those in `directives` get a new text."""
+    original = text.original
+    blanks = (Edit(start, end, blank(original[start:end])) for start, end, _ in cuts if start < end)
+    blanked = spliced(original, blanks)
     edits = [Edit(cut.start, cut.start, cut.text) for cut in cuts if cut.text]
     for directive in text.every_directive:
-        old = text.original[directive.start : directive.end]
+        old = original[directive.start : directive.end]
         is_cut = blanked[directive.start : directive.end] != old
         if is_cut and directive.name == "pragma" and not _LASTING_PRAGMA.match(directive.operand):
             continue
         new = directives.get(directive, old)
         if is_cut or new != old:
             edits.append(Edit(directive.start, directive.end, _with_lines_of(old, new)))
+    return spliced(blanked, sorted(edits))
+
+
+def spliced(text: str, edits: Iterable[Edit]) -> str:
+    """Takes edits that are in order, and do not overlap."""
     pieces, position = [], 0
-    for edit in sorted(edits):
-        pieces += [blanked[position : edit.start], edit.text]
+    for edit in edits:
+        pieces += [text[position : edit.start], edit.text]
         position = edit.end
-    return "".join([*pieces, blanked[position:]])
+    return "".join([*pieces, text[position:]])
 
 
 def _with_lines_of(old: str, new: str) -> str:
@@ -81,5 +83,5 @@ def _with_lines_of(old: str, new: str) -> str:
     return "\n" * before + new + "\n" * (lost - before)
 
 
-def _blank(text: str) -> str:
+def blank(text: str) -> str:
     return "\n".join(" " * len(line) for line in text.split("\n"))

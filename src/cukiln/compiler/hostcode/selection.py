@@ -181,7 +181,9 @@ class Selection:
 
     def _is_checked(self, function: Item) -> bool:
         """The source's own device code is compiled even if nothing calls it, for its errors."""
-        return function.unit is self.program.source and function.side in (Side.DEVICE, Side.KERNEL)
+        is_for_both = "__host__" in self.program.macros.reach(function.declaration.specifiers)
+        is_device_code = function.side in (Side.DEVICE, Side.KERNEL) and not is_for_both
+        return is_device_code and function.unit is self.program.source
 
     def _is_customary(self, function: Item) -> bool:
         """Whether a template of the toolkit's may call it, as it would `swap` or `sqrt`."""
