@@ -24,6 +24,13 @@ DEDUCED = """
 template <class T> __global__ void fill(T* x, T value) { x[threadIdx.x] = value; }
 void run(float* x, double* y) { fill<<<1, 32>>>(x, 1.f); fill<<<1, 32>>>(y, 1.0); }
 """
+SMALL_CUTE = """
+#include <cute/tensor.hpp>
+__global__ void twice(float* x, int rows, int columns) {
+  auto matrix = cute::make_tensor(cute::make_gmem_ptr(x), cute::make_shape(rows, columns));
+  matrix(threadIdx.x, blockIdx.x) *= 2;
+}
+"""
 
 serial = itertools.count()
 
@@ -36,7 +43,7 @@ def edited(code):
 
 def nvcc(code, folders=()):
     command = ["nvcc", "-cubin", "-arch=sm_90", *(f"-I{folder}" for folder in folders)]
-    command += ["-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]  # which a CPU build of PyTorch lacks
+    command += ["-w", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]  # which a CPU build of PyTorch lacks
     subprocess.run([*command, edited(code), "-o", SCRATCH / "kernel.cubin"], check=True)
 
 
@@ -107,8 +114,9 @@ def main():
     edit_and_run("Compiling with CUB", (SAMPLES / "cub_umbrella.cu").read_text())
     if cutlass := folder_of("cutlass_library"):
         folders = [cutlass / "source/include"]
-        edit_and_run("Compiling with CuTe", CUTE.read_text(), folders)
-        nvcc_route("the CuTe kernel", CUTE.read_text(), folders, rounds=2)
+        edit_and_run("Compiling a small CuTe kernel", SMALL_CUTE, folders)
+        edit_and_run("Compiling the CuTe transpose", CUTE.read_text(), folders)
+        nvcc_route("the CuTe transpose", CUTE.read_text(), folders, rounds=2)
     if torch := folder_of("torch"):
         folders = [torch / "include", torch / "include/torch/csrc/api/include"]
         code = (

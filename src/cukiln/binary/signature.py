@@ -98,20 +98,20 @@ def signatures_from_json(fields: Mapping[str, Any]) -> tuple[Kernels, Variables]
     for name, it in fields["kernels"].items():
         parameters = tuple(map(_parameter_from, it["parameters"]))
         cluster = it["cluster"] and tuple(it["cluster"])
-        kernels[name] = _restored(KernelInfo, it | {"parameters": parameters, "cluster": cluster})
+        kernels[name] = restored(KernelInfo, it | {"parameters": parameters, "cluster": cluster})
     return kernels, {
-        name: _restored(VariableInfo, it | {"shape": tuple(it["shape"])})
+        name: restored(VariableInfo, it | {"shape": tuple(it["shape"])})
         for name, it in fields["variables"].items()
     }
 
 
 def _parameter_from(fields: Mapping[str, Any]) -> Parameter:
-    parameter = _restored(Parameter, fields)
+    parameter = restored(Parameter, fields)
     vars(parameter)["extents"] = tuple(parameter.extents)  # JSON's list, or else the default
     return parameter
 
 
-def _restored(kind: type[_Value], fields: Mapping[str, Any]) -> _Value:
+def restored(kind: type[_Value], fields: Mapping[str, Any]) -> _Value:
     """As pickle would: a later release's fields do no harm, and a hit is spared a frozen class's
     slow constructor."""
     value = object.__new__(kind)

@@ -5,7 +5,7 @@ call goes straight on to nvcc's entry.
 """
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import TypeVar
 
 from cukiln.builder.order import Task
 from cukiln.compiler.refusals import TEMPLATES_NEED_NVCC, NeedsNvccError
@@ -24,21 +24,16 @@ _NO_NVRTC_SUITS = (
 _ASK_FOR_NVCC = 'compile with compiler="auto" or "nvcc"'
 
 
-class Routed(NamedTuple, Generic[_Result]):
-    """`reason` says why nvcc was taken. `nvcc_fix` is how to get it, if it was wanted in vain."""
+def by_best_route(task: Task, work: Callable[[Task], _Result]) -> tuple[_Result, str, str]:
+    """Has `work` try the task with each compiler that it allows, until one is right for it.
 
-    result: _Result
-    reason: str = ""
-    nvcc_fix: str = ""
-
-
-def by_best_route(task: Task, work: Callable[[Task], _Result]) -> Routed[_Result]:
-    """Has `work` try the task with each compiler that it allows, until one is right for it."""
+    Gives the result, why nvcc was taken if it was, and how to get nvcc if it was not.
+    """
     compiler = task.order.compiler
     if compiler == "nvcc":
-        return Routed(work(_for_nvcc(task)), "nvcc compiled it, as asked")
+        return work(_for_nvcc(task)), "nvcc compiled it, as asked", ""
     try:
-        return Routed(work(task), nvcc_fix=_ASK_FOR_NVCC)
+        return work(task), "", _ASK_FOR_NVCC
     except NeedsNvccError as error:
         if compiler != "auto":
             raise _final(error, _ASK_FOR_NVCC) from None
@@ -56,14 +51,14 @@ def by_best_route(task: Task, work: Callable[[Task], _Result]) -> Routed[_Result
     )
     try:
         result = work(_for_nvcc(task, after_nvrtc=True, is_optional=can_do_without))
-        return Routed(result, f"nvcc compiled it, since {limit}")
+        return result, f"nvcc compiled it, since {limit}", ""
     except Error as error:
         if not _is_beyond_nvcc(error, can_do_without):
             raise
         log(f"nvcc cannot be used: {error.summary}")
         fix = _fix_for(error)
     if can_do_without:
-        return Routed(work(task._replace(order=task.order.with_each(compiler="nvrtc"))), "", fix)
+        return work(task._replace(order=task.order.with_each(compiler="nvrtc"))), "", fix
     raise (_final(refusal, fix) if isinstance(refusal, NeedsNvccError) else refusal) from None
 
 

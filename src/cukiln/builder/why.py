@@ -24,7 +24,7 @@ class Why(NamedTuple):
 
 def why(task: Task) -> Why:
     """It compiles nothing, so it knows that a source needs nvcc only from an earlier compile."""
-    return by_best_route(task, _with_its_compiler).result
+    return by_best_route(task, _with_its_compiler)[0]
 
 
 def _with_its_compiler(task: Task) -> Why:

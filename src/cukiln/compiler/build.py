@@ -7,7 +7,13 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from cukiln.binary.signature import Kernels, Variables, signatures_from_json, signatures_to_json
+from cukiln.binary.signature import (
+    Kernels,
+    Variables,
+    restored,
+    signatures_from_json,
+    signatures_to_json,
+)
 from cukiln.compiler.files import Place
 from cukiln.errors import Diagnostic, Frame
 
@@ -117,24 +123,25 @@ def build_from(
     if log or facts.get("diagnostics"):
         log, diagnostics = _messages(facts, paths_of(facts["places"], roots))
     kernels, variables = signatures_from_json(facts)
-    return Build(
-        target=facts["target"],
-        toolkit=facts["toolkit"],
-        cached=cached,
-        cubin=sections["cubin"],
-        ptx=sections["ptx"].decode(errors="replace"),
-        log=log,
-        kernels=kernels,
-        variables=variables,
-        reason=f"{reason}\n{facts['route']}" if facts.get("route") else reason,
-        diagnostics=diagnostics,
-        compiler=facts.get("compiler", "nvrtc"),
-        templates=tuple(facts.get("templates", ())),
-        _lto=sections.get("lto", b""),
-        _accounts=sections.get("accounts", b"").decode(),
-        _spots=partial(_spots_from, sections.get("spots", b"[{}, {}]"), roots),
-        _inputs=inputs,
-    )
+    fields = {
+        "target": facts["target"],
+        "toolkit": facts["toolkit"],
+        "cached": cached,
+        "cubin": sections["cubin"],
+        "ptx": sections["ptx"].decode(errors="replace"),
+        "log": log,
+        "kernels": kernels,
+        "variables": variables,
+        "reason": f"{reason}\n{facts['route']}" if facts.get("route") else reason,
+        "diagnostics": diagnostics,
+        "compiler": facts.get("compiler", "nvrtc"),
+        "templates": tuple(facts.get("templates", ())),
+        "_lto": sections.get("lto", b""),
+        "_accounts": sections.get("accounts", b"").decode(),
+        "_spots": partial(_spots_from, sections.get("spots", b"[{}, {}]"), roots),
+        "_inputs": inputs,
+    }
+    return restored(Build, fields)
 
 
 def _spots_from(section: bytes, roots: Sequence[str]) -> dict[str, Spot]:

@@ -16,7 +16,7 @@ from cukiln.compiler.attempt import (
 from cukiln.compiler.deadline import Deadline
 from cukiln.compiler.job import Job
 from cukiln.compiler.mirror import line_directive, scratch_folder
-from cukiln.compiler.options import for_nvrtc
+from cukiln.compiler.nvrtc_options import for_nvrtc
 from cukiln.compiler.worker import MIRROR
 from cukiln.log import log
 

@@ -39,17 +39,6 @@ _WITH_VALUE = {
 }
 _JOINED = "-I", "-D", "-U"  # whose value may follow with nothing between
 _LISTS = "--include-path", "--system-include", "--pre-include", "--undefine-macro"
-# nvcc's options for the host code, the linker or its own running. None changes device code, and
-# the first few are how NVRTC works anyway.
-_NOT_FOR_DEVICE_CODE = re.compile(
-    r"--?(expt-relaxed-constexpr|(expt-)?extended-lambda|m64|machine=64|O[0-3]|optimize=[0-3]|g|debug"
-    r"|threads=\d+|t\d+|cudart=\w+|default-stream=\S+|shared|l(?!ineinfo|to)\w+|L.+|library(-path)?=.+"
-    r"|(linker|nvlink|fatbin)-options=.+|compiler-bindir=.+|allow-unsupported-compiler"
-    r"|forward-unknown-(to-host-\w+|opts)|Wno-deprecated-(gpu-targets|declarations)|Wreorder"
-    r"|res-usage|resource-usage|W(all|extra)|fPIC"
-    r"|compiler-options=(\W*(W[\w=-]+|O[0-3s]|g\d?|fPI[CE]|fpic|pthread|fvisibility=\w+)['\"]?)+)"
-)
-_DIAGNOSTIC_NUMBERS = re.compile(r"-Xcudafe=--diag_(suppress|error|warning)=([0-9,]+)")
 _REFUSED = {
     name: (reason, fix)
     for names, reason, fix in [
@@ -116,20 +105,6 @@ def sort_options(words: Sequence[str]) -> Options:
                 _refuse_unsafe(word)
             options.rest.append(option)
     return options
-
-
-def for_nvrtc(options: Sequence[str]) -> list[str]:
-    """Sorted options, some in nvcc's spellings, as NVRTC takes them."""
-    spelt: list[str] = []
-    for option in options:
-        name, _, value = option.partition("=")
-        if name == "--ptxas-options":
-            spelt += (f"{name}={word}" for word in re.split(r",|\s+(?=-)", value) if word)
-        elif numbers := _DIAGNOSTIC_NUMBERS.fullmatch(option):
-            spelt.append(f"--diag-{numbers[1].removesuffix('ing')}={numbers[2]}")
-        elif not _NOT_FOR_DEVICE_CODE.fullmatch(option) and option != "--x=cu":
-            spelt.append(option)
-    return spelt
 
 
 def _items(options: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:

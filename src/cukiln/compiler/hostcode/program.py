@@ -60,7 +60,7 @@ class Unit:
     @property
     def needs_the_host(self) -> bool:
         certain = (header for at, header in self.text.includes if self.text.is_certain(at.start))
-        return any(libraries.host_library_of(header[1:-1]) for header in certain)
+        return self.is_certain and any(libraries.host_library_of(it[1:-1]) for it in certain)
 
 
 @dataclass(eq=False)

@@ -72,7 +72,7 @@ class _Run(NamedTuple):
 
 
 def profile_of(task: Task) -> Profile:
-    return by_best_route(task, _with_its_compiler).result
+    return by_best_route(task, _with_its_compiler)[0]
 
 
 def _with_its_compiler(task: Task) -> Profile:
