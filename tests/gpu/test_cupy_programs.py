@@ -166,12 +166,13 @@ def test_files_load_and_only_ours_applies_options(cupy, tmp_path):
 
 def test_only_ours_recompiles_an_edited_header(cupy, tmp_path):
     exec(FROM_HEADER, script := {})
+    command = [sys.executable, "-c", FROM_HEADER + "print(*values(sys.argv[1]))", tmp_path]
     (tmp_path / "value.h").write_text("#define VALUE 1")
+    assert subprocess.check_output(command, text=True) == "1 1\n"  # fills CuPy's disk cache
     assert list(script["values"](tmp_path)) == [1, 1]
     (tmp_path / "value.h").write_text("#define VALUE 2")
     assert list(script["values"](tmp_path)) == [1, 2]
     (tmp_path / "value.h").write_text("#define VALUE 3")
-    command = [sys.executable, "-c", FROM_HEADER + "print(*values(sys.argv[1]))", tmp_path]
     assert subprocess.check_output(command, text=True) == "1 3\n"
 
 
