@@ -1,6 +1,7 @@
 """Which compiler `auto` takes, and what it says when the one that it wants is missing."""
 
 import json
+import sys
 import warnings
 
 import pytest
@@ -197,3 +198,31 @@ def test_usual_source_is_compiled_once(source, compiler, cache, runs):
         build = cukiln.compile(source, "sm_90", compiler=compiler)
     assert runs == [compiler]
     assert all(each.item_size for kernel in build.kernels.values() for each in kernel.parameters)
+
+
+@pytest.mark.parametrize("declared", ["CONSTANT P", "static const __device__ P"])
+def test_librarys_object_is_not_made_ambiguous(declared, cache):
+    source = f"""
+        #define CONSTANT static const __device__
+        namespace lib {{ struct P {{ __device__ int operator()() const {{ return 1; }} }};
+                        {declared} product; }}
+        using namespace lib;
+        template <class T> __global__ void k(T* x) {{ *x = product(); }}
+        void run(int* x) {{ k<<<1, 1>>>(x); }}
+    """
+    assert list(cukiln.compile(source, "sm_90", compiler="nvcc").kernels) == ["k<int>"]
+
+
+def test_nvcc_is_given_pytorch_that_a_header_includes(tmp_path, cache, monkeypatch):
+    tree(
+        tmp_path,
+        {
+            "site/torch/__init__.py": "",
+            "site/torch/include/torch/types.h": "namespace torch { struct Tensor {}; }",
+            "utils.h": "#include <torch/types.h>",
+            "k.cu": f'#include "utils.h"\n{DEDUCED}\nvoid call(torch::Tensor) {{}}',
+        },
+    )
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert "fill<short, 2>" in cukiln.compile(tmp_path / "k.cu", "sm_90").kernels

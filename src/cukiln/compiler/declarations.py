@@ -51,7 +51,8 @@ class Declarations:
     and enums that an instantiation may have among its parameters.
 
     `constants` are the words of declarations like `constexpr int N = 4`. NVRTC emits those as
-    variables, though no code reads them.
+    variables, though no code reads them. `objects` are those of `names` that a macro declares with
+    a type of the program's own, as CuTe does for its empty `cute::product` and `cute::_`.
 
     `rivals` are as `kernels`, for what macros may expand to and for specializations. They give no
     names, but can contradict some. `illegible` kernels have a declaration that cannot be read.
@@ -63,6 +64,7 @@ class Declarations:
     templates: tuple[str, ...]
     classes: tuple[str, ...]
     constants: frozenset[str]
+    objects: frozenset[str]
     rivals: frozenset[tuple[str, tuple[str, ...]]]
     illegible: frozenset[str]
 
@@ -104,12 +106,13 @@ def guess_declarations(codes: Iterable[str], macros: Macros) -> Declarations:
     ]
     spelt = [statement for statement in statements if statement.kernel]
     kernels = [statement for statement in (*spelt, *by_macro) if statement.prefix is not None]
-    variables = [
-        f"{statement.prefix}{name}"
+    variables = {
+        f"{statement.prefix}{name}": statement.words
         for statement in statements
         if statement.prefix is not None and not statement.is_template
         for name in _variables(statement, for_variables)
-    ]
+    }
+    telling = {*_VARIABLE_SPACES, *_TYPE_WORDS} - _QUALIFIERS
     plain = [statement.name for statement in kernels if not statement.is_template]
     overloaded = _overloaded(kernels, statements, for_kernels)
     return Declarations(
@@ -119,6 +122,7 @@ def guess_declarations(codes: Iterable[str], macros: Macros) -> Declarations:
         templates=tuple(dict.fromkeys(it.name for it in kernels if it.is_primary_template)),
         classes=_classes(statements, [it for it in kernels if it.is_template]),
         constants=frozenset().union(*(file.constants for file in files)),
+        objects=frozenset(name for name, words in variables.items() if words.isdisjoint(telling)),
         rivals=frozenset((statement.function, statement.parameters) for statement in by_macro),
         illegible=frozenset().union(*(file.illegible for file in files)),
     )

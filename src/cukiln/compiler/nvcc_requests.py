@@ -10,7 +10,8 @@ from cukiln.compiler.request import Request
 
 # What NVRTC allows unasked. These options only make more code legal.
 _LIKE_NVRTC = "--expt-relaxed-constexpr", "--extended-lambda"
-_TORCH_INCLUDE = re.compile(rb'#\s*include\s*[<"](torch|ATen|c10)/')
+# The include itself may be in a header of the source's own.
+_USES_TORCH = re.compile(rb'#\s*include\s*[<"](torch|ATen|c10)/|\b(torch|at|c10)::')
 _SAFE_IN_A_SHELL = re.compile(r"[\w/.+@-]+", re.ASCII)
 
 
@@ -22,7 +23,7 @@ def for_nvcc(request: Request, *, like_nvrtc: bool) -> Request:
     given = [*request.roots, *(option.partition("=")[2] for option in request.options)]
     options = list(request.options)
     options += (option for option in _LIKE_NVRTC if like_nvrtc and option not in request.options)
-    if _TORCH_INCLUDE.search(request.source) and not any(map(_has_torch, given)):
+    if _USES_TORCH.search(request.source) and not any(map(_has_torch, given)):
         installed += filter(_SAFE_IN_A_SHELL.fullmatch, _torch_folders())
     options += (f"--system-include={folder}" for folder in installed)
     return replace(request, compiler="nvcc", roots=roots, options=tuple(options))

@@ -130,6 +130,9 @@ def _revise(job: Job, attempt: Attempt, text: str) -> Attempt | None:
         log(f"a name guessed from the text does not compile: {errors[0].message}")
         fewer = attempt.questions.without_those_in(text)
         return replace(attempt, questions=Questions() if fewer == attempt.questions else fewer)
+    if errors and attempt.questions.could_make_ambiguous(errors[0].message):
+        log(f"a name guessed from the text may be in the way: {errors[0].message}")
+        return replace(attempt, questions=Questions())
     unsupported = "not supported on .target" in text or NEEDS_SUFFIX.search(text)
     if unsupported and job.may_specialize and not attempt.target.suffix:
         log(f"{attempt.target} lacks an instruction of the source's; trying {attempt.target}a")

@@ -76,6 +76,11 @@ class Questions:
             tuple(name for name in self.classes if f"::{name}*" not in log),
         )
 
+    def could_make_ambiguous(self, message: str) -> bool:
+        """Whether the message is about a name that has a stand-in."""
+        guessed = {name.rpartition("::")[2] for name in (*self.guesses, *self.classes)}
+        return not guessed.isdisjoint(re.findall(r'(\w+)" is ambiguous', message))
+
     def halves(self) -> list["Questions"]:
         if self.guesses and self.types:
             return [Questions(self.guesses), Questions((), self.types)]
@@ -111,7 +116,9 @@ def first_questions(declarations: Declarations, names: Sequence[str]) -> Questio
     """What to ask during the compile itself, where answers are free."""
     # The stand-in for a guess would make the same word ambiguous in the user's own names.
     reserved = set(re.findall(r"\w+", " ".join(names)))
-    guesses = (it for it in declarations.names if it.rpartition("::")[2] not in reserved)
+    # A library's templates use its objects, and would find the stand-in as well.
+    names_to_ask = (it for it in declarations.names if it not in declarations.objects)
+    guesses = (it for it in names_to_ask if it.rpartition("::")[2] not in reserved)
     classes = (it for it in declarations.classes if it.rpartition("::")[2] not in reserved)
     unshared = (it for it in classes if it not in declarations.names)
     return Questions(tuple(guesses), tuple(map(_type_of, names)), tuple(unshared))
@@ -147,7 +154,12 @@ class Answers:
         """What to ask, in a second pass, about whatever the text did not give away."""
         untyped = [it for it in cubin.kernels if it.parameters and not self._parameters(it)]
         unmangled = [it.name for it in untyped if it.name == it.symbol]
-        variables = [it for it in self._declared_variables(cubin) if not self._fact(it)]
+        variables = [
+            it
+            for it in self._declared_variables(cubin)
+            if not self._fact(it)
+            if it.shape != (1,) or it.name not in self._declarations.objects  # not an empty one
+        ]
         unmangled += [it.name for it in variables if it.name == it.symbol]
         guesses = [scope + name for name in unmangled for scope in self._declarations.namespaces]
         guesses += [it.name for it in variables if it.name != it.symbol]
