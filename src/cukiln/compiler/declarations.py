@@ -210,12 +210,12 @@ def _expanded(statement: _Statement, macros: Macros) -> Iterator[_Statement]:
 
 def _variables(statement: _Statement, macros: Set[str]) -> list[str]:
     """`macros` are those that stand for `__device__` or the like."""
+    if statement.function or "operator" in statement.words:
+        return []
     text = statement.text
-    if not statement.function and (used := statement.words & macros):
+    if used := statement.words & macros:
         text = re.sub(rf"\b({'|'.join(used)})\b", "__device__", text)
-    variable = (
-        None if statement.function or "operator" in statement.words else _VARIABLE.search(text)
-    )
+    variable = _VARIABLE.search(text)
     names = [_declared_name(f" {it}") for it in split_list(variable[1])] if variable else []
     return list(filter(None, names))
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -154,6 +155,12 @@ def make_job(request: Request, choice: Choice, scan: Scan) -> Job:
         declarations=guess_declarations(scan.code, scan.macros),
         included_first=tuple(filter(None, (beside.get(f'"{it}"') for it in request.pre_includes))),
     )
+
+
+def with_files(job: Job, rewritten: Mapping[File, File]) -> Job:
+    """The job with some of its files exchanged."""
+    source, *headers = (rewritten.get(file, file) for file in job.files)
+    return replace(job, source=source, headers=tuple(headers))
 
 
 def kept_in(job: Job, folder: str) -> Job:

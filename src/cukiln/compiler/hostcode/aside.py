@@ -12,7 +12,7 @@ from cukiln.compiler.hostcode.note import note_on
 from cukiln.compiler.hostcode.program import Program, Unit
 from cukiln.compiler.hostcode.rewriting import Edit, cuts_for, rewritten
 from cukiln.compiler.hostcode.selection import Hints, Selection
-from cukiln.compiler.job import File, Job, Prelude
+from cukiln.compiler.job import File, Job, Prelude, with_files
 
 # NVRTC refuses a function that is only `__host__`, even a prototype.
 _NO_HOST = "#undef __host__\n#define __host__\n"
@@ -48,15 +48,11 @@ class SetAside:
         return sorted([*cuts_for(unit.items, self.selection), *uses])
 
     def _job(self) -> Job:
-        job = self.program.job
         files = {unit.file: self._file(unit) for unit in self.program.units}
-        source, *headers = (files.get(file, file) for file in job.files)
         note = note_on(self.selection, [each.header for each in self._left_out.values()])
         how = ", with the host code set aside" if note else " by nvcc's rules"
         return replace(
-            job,
-            source=source,
-            headers=tuple(headers),
+            with_files(self.program.job, files),
             prelude=self._prelude(),
             route=f"NVRTC compiled the device code{how}",
             notes=(note,) if note else (),

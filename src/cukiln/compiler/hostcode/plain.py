@@ -8,7 +8,7 @@ from cukiln.compiler.hostcode import libraries
 from cukiln.compiler.hostcode.includes import stand_ins_for
 from cukiln.compiler.hostcode.program import Item, Program, Side, flattened
 from cukiln.compiler.hostcode.repairs import with_leading_attributes
-from cukiln.compiler.job import Job, Prelude
+from cukiln.compiler.job import Job, Prelude, with_files
 
 # The toolkit's headers that declare host functions, which NVRTC must take for device ones.
 _DECLARE_HOST_FUNCTIONS = {"cuda.h", "cudaTypedefs.h"}
@@ -16,15 +16,12 @@ _LAUNCH_OR_MAIN = re.compile(r"<<<|^int\s+main\s*\(", re.MULTILINE)
 
 
 def plain_job(program: Program) -> Job:
-    job, default_device = program.job, bool(program.certain_headers & _DECLARE_HOST_FUNCTIONS)
+    default_device = bool(program.certain_headers & _DECLARE_HOST_FUNCTIONS)
     repaired = {
         unit.file: with_leading_attributes(unit.file, program) for unit in program.open_units
     }
-    source, *headers = (repaired.get(file, file) for file in job.files)
     return replace(
-        job,
-        source=source,
-        headers=tuple(headers),
+        with_files(program.job, repaired),
         prelude=Prelude(
             headers=_implicit_headers(program),
             default_device=default_device,
