@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Builds cukiln, then runs the GPU tests and the benchmarks, with no network.
 #
-#   scripts/on_gpu.sh [tests] [launch] [start] [hit] [compile] [leaks] [inspect] [tiers] [matrix]
-#                     [graph] [cupy_dropin] [doctor] [real_files] [trading] [study]
+#   scripts/on_gpu.sh [tests] [launch] [function] [start] [hit] [compile] [leaks] [inspect]
+#                     [tiers] [matrix] [graph] [cupy_dropin] [doctor] [real_files] [trading] [study]
 #
 # The default is all of them.
 #
@@ -19,14 +19,14 @@ install=(timeout 120 python3 -m pip install --quiet --no-index --no-deps --upgra
 [ -z "${WHEELS:-}" ] || "${install[@]}" "$WHEELS"/*.whl || exit
 "${install[@]}" --no-build-isolation . || exit
 
-[ $# -gt 0 ] || set -- tests launch start hit compile leaks inspect tiers matrix \
+[ $# -gt 0 ] || set -- tests launch function start hit compile leaks inspect tiers matrix \
     graph cupy_dropin doctor real_files trading study
 status=0
 for step; do
     if [ "$step" = tests ]; then
         # Interrupted, pytest still reports the failures so far.
         timeout --signal=INT --kill-after=20 400 \
-            python3 -m pytest -q -n 6 -m gpu --tb=short tests/gpu || status=1
+            python3 -m pytest -q -n 6 -m gpu --tb=short tests/gpu tests/functions || status=1
     elif [ "$step" = study ]; then
         timeout 300 python3 examples/trading/run.py study --out "$site/study" || status=1
     else

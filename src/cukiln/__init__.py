@@ -28,6 +28,7 @@ _HOMES = {
     "compiler.build": "Build",
     "diagnose.doctor.checkup": "Checkup",
     "diagnose.findings": "Finding",
+    "interop.function": "Function function",
     "loader.module": "Module",
     "profiler.measure": "Profile",
     "errors": (

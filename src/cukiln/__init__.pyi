@@ -39,6 +39,8 @@ from cukiln.errors import LaunchError as LaunchError
 from cukiln.errors import LoadError as LoadError
 from cukiln.errors import NotFoundError as NotFoundError
 from cukiln.errors import ToolkitError as ToolkitError
+from cukiln.interop.function import Function as Function
+from cukiln.interop.function import function as function
 from cukiln.loader.module import Module as Module
 from cukiln.profiler.measure import Profile as Profile
 from cukiln.runtime.arguments.arrays import pointer as pointer

@@ -808,7 +808,7 @@ def test_new_working_directory_alone_is_no_change(standin, tmp_path, monkeypatch
     assert module["copy<__half>"].info.name == "copy<__half>"
 
 
-def test_custom_op_takes_a_template_that_is_one_kernel(standin, torch):
+def test_custom_op_refuses_a_template_that_no_call_could_complete(standin, torch):
     from cukiln.interop.torch import custom_op
 
     def define(name, kernel):

@@ -1,11 +1,13 @@
-"""As much of CuPy as `cukiln.interop.cupy` touches. Its arrays exist only as descriptions."""
+"""As much of CuPy as cukiln touches. Its arrays exist only as descriptions."""
 
 import ctypes
 import math
+from contextlib import nullcontext
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
+EMPTY, ZEROS = 0xE000, 0x2000  # the addresses of the arrays that those functions make
 HEADERS = {
     "cupy/complex.cuh": "#pragma once\n#include <cuda/std/complex>\nusing cuda::std::complex;",
     "cupy/carray.cuh": "#pragma once\ntemplate <class T, int N> struct CArray { T* data; long size, shape[N], strides[N]; };",
@@ -72,9 +74,13 @@ def make(folder):
             self.size, self._c_contiguous = math.prod(shape), step == 1
             self.strides = tuple(step * stride for stride in np.empty(shape, dtype).strides)
             self.data = MemoryPointer(UnownedMemory(address, 0, None, device), 0)
+            self.flags, self.device = SimpleNamespace(c_contiguous=step == 1), nullcontext()
 
     cupy = ModuleType("cupy")
     cupy.__file__, cupy.ndarray, cupy.device, cupy.stream = f"{folder}/__init__.py", ndarray, 0, 0
+    cupy.dtype = np.dtype
+    cupy.empty = lambda shape, dtype: ndarray(dtype, shape, address=EMPTY)
+    cupy.zeros = lambda shape, dtype: ndarray(dtype, shape, address=ZEROS)
     cupy.cuda = SimpleNamespace(
         runtime=SimpleNamespace(getDevice=lambda: cupy.device),
         get_current_stream=lambda _device: SimpleNamespace(ptr=cupy.stream),

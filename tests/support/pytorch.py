@@ -11,7 +11,7 @@ from support.servers import require
 
 CURRENT_STREAM = 0x70
 
-_capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -57,10 +57,13 @@ def host_tensors_as_cuda(before_view=id):
     """Makes cukiln take host tensors for ones on GPU 0."""
     import torch
 
+    from cukiln.interop.torch import registration
+
     table = _table_that_says_cuda(torch.Tensor.__dlpack_c_exchange_api__, before_view)
     capsule = new_capsule(ctypes.addressof(table), NAMES[0], None)
     with (
         mock.patch.object(torch.Tensor, "__dlpack_c_exchange_api__", capsule),
+        mock.patch.object(registration, "BACKEND", "CPU"),
         mock.patch.dict(launcher.frameworks, clear=True),  # it remembers each type's table
         mock.patch.dict(launcher.stream_sources, clear=True),
     ):
@@ -69,7 +72,7 @@ def host_tensors_as_cuda(before_view=id):
 
 def _table_that_says_cuda(capsule, before_view):
     """Wraps PyTorch's DLPack exchange table. All but the device and stream remain PyTorch's."""
-    own = Table.from_address(_capsule_address(capsule, NAMES[0]))
+    own = Table.from_address(capsule_address(capsule, NAMES[0]))
 
     def view(tensor, out):
         before_view(tensor)

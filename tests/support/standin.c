@@ -1,4 +1,4 @@
-// A stand-in for libcuda, built against the real cuda.h. It runs no kernel. It keeps the driver's
+// A stand-in for libcuda, built against the real cuda.h. It runs no GPU code. It keeps the driver's
 // rules (a current context, launch limits, fork) and writes what it is asked as lines of JSON.
 #define _GNU_SOURCE
 #include <cuda.h>
@@ -18,6 +18,8 @@ int standin_gpu_count = 2, standin_gpus[4] = {90, 90}, standin_quiet;
 int standin_busy_thread, standin_busy_stream;
 void *standin_linked;  // the cubin that its JIT compiler gives back
 int standin_linked_size;
+// Computes what a launch would, for the kernels that support/host_kernels.cpp has.
+void (*standin_runner)(const char *symbol, unsigned blocks, unsigned threads, void **arguments);
 // Read by the tests.
 int standin_modules, standin_allocations, standin_streams, standin_events, standin_inits;
 int standin_graphs;
@@ -102,7 +104,7 @@ const char *standin_trace(void) {
     return given = trace;
 }
 
-void standin_reset(void) { owner = faulted = depth = 0; }
+void standin_reset(void) { owner = faulted = depth = 0, standin_runner = NULL; }
 int standin_context_depth(void) { return depth; }
 void standin_set_device(int device) { stack[depth - 1] = &contexts[device]; }  // as cudaSetDevice
 void standin_push_green(int device) { stack[depth++] = &green_contexts[device]; }
@@ -375,6 +377,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **a
         return capture.graph->launches++, 0;
     }
     faulted = standin_fault;
+    if (standin_runner) standin_runner(function->name, c->gridDimX, c->blockDimX, arguments);
     if (standin_quiet) return CUDA_SUCCESS;
     static __thread char hex[70000];
     char *end = hex;

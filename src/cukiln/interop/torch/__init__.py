@@ -1,16 +1,13 @@
 """Registers a kernel as a PyTorch operator, with the schema that its C++ signature implies."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import torch
-
-from cukiln.interop.torch.backward import Backward
-from cukiln.interop.torch.derivatives import watch_derivatives
-from cukiln.interop.torch.operator import Operator
-from cukiln.interop.torch.rules import definition_error
-from cukiln.runtime.arguments.keywords import python_name
+from cukiln.interop.torch.backward import Autograd
+from cukiln.interop.torch.registration import register
+from cukiln.interop.torch.tensor_rules import TensorRules
+from cukiln.operators.definition import Definition
+from cukiln.operators.rules import require_qualified
 from cukiln.runtime.launch.kernel import Kernel
 
 __all__ = ["custom_op"]
@@ -35,7 +32,7 @@ def custom_op(
 
     Args:
         name: The operator's name, as `namespace::op`.
-        kernel: The kernel to launch.
+        kernel: A kernel or a template.
         grid: As for `Kernel.configure`.
         block: As for `Kernel.configure`.
         outputs: For each pointer that is returned, its shape or a new tensor.
@@ -44,28 +41,18 @@ def custom_op(
         backward: Returns the inputs' gradients by name. It may also name `grad_<output>`.
         **settings: Other arguments of `Kernel.configure`, such as `shared_bytes`.
     """
-    if not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", str(name), re.ASCII):
-        raise definition_error(
-            name, "Its name is not namespace::op.", 'write it as "my_package::scale"'
-        )
-    if not isinstance(kernel, Kernel):
-        raise definition_error(
-            name, f"A {type(kernel).__name__} is no kernel.", 'pass module["name"]'
-        )
-    settings |= {"grid": grid, "block": block}
-    outputs, derived = _by_name(name, "outputs", outputs), _by_name(name, "derived", derived)
-    operator = Operator(name, kernel, settings, outputs, derived, mutates)
-    gradients = backward and Backward(operator, backward)
-    schema, mutated = operator.schema(), operator.mutated
-    definition = torch.library.custom_op(name, operator.run, mutates_args=mutated, schema=schema)
-    definition.register_fake(operator.run_fake)
-    if gradients:
-        definition.register_autograd(gradients.compute, setup_context=gradients.save)
-    watch_derivatives(definition, operator)
-    return definition
-
-
-def _by_name(name: str, what: str, rules: object) -> dict[str, Any]:
-    if rules is not None and not isinstance(rules, Mapping):
-        raise definition_error(name, f"Its {what} are no dict.", 'write {"y": lambda x: ...}')
-    return {python_name(key): rule for key, rule in (rules or {}).items()}
+    definition = Definition(
+        require_qualified(name),
+        kernel,
+        settings | {"grid": grid, "block": block},
+        derived=derived,
+        outputs=outputs,
+        mutates=mutates,
+        backward=backward,
+    )
+    rules = TensorRules(definition)
+    operator = register(name, definition, rules.run, rules.run_fake)
+    if definition.backward.is_given:
+        autograd = Autograd(definition)
+        operator.register_autograd(autograd.compute, setup_context=autograd.save)
+    return operator

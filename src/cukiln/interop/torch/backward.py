@@ -1,48 +1,29 @@
-"""An operator's gradients."""
+"""An operator's gradients, as autograd asks for them."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from cukiln.interop.torch.derivatives import WithoutDerivative, require_zero
-from cukiln.interop.torch.operator import Operator
-from cukiln.interop.torch.rules import Rule, definition_error
+from cukiln.operators.definition import Definition
+from cukiln.operators.rules import definition_error
 from cukiln.runtime.arguments.call import unwrapped
-from cukiln.runtime.arguments.keywords import python_name
 from cukiln.runtime.launch.kernel import watch_launches
 
 
-class Backward:
+class Autograd:
     """Runs the user's backward function, and saves for it only the values that it names."""
 
-    def __init__(self, operator: Operator, function: Callable[..., Any]) -> None:
-        if operator.mutated:
-            raise definition_error(
-                operator.name,
-                f"PyTorch has no backward for an operator that mutates {operator.mutated[0]}.",
-                "declare it const, or leave it out of mutates=, if it is only read",
-                "write the result to an output",
-            )
-        self._operator = operator
-        self._forward = [*operator.inputs, *operator.outputs]
-        gradients = [f"grad_{name}" for name in operator.outputs]
-        self._rule = Rule(operator.name, "backward", function, self._forward + gradients)
-        self._ignored = [
-            name for name in operator.outputs if f"grad_{name}" not in self._rule.needs
-        ]
-        is_tensor = {*operator.tensors, *operator.outputs}.__contains__
-        self._tensors = list(filter(is_tensor, self._rule.needs))
-        self._numbers = [
-            name for name in self._rule.needs if name in self._forward and not is_tensor(name)
-        ]
+    def __init__(self, definition: Definition) -> None:
+        self._definition, self._backward = definition, definition.backward
 
     def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         outputs = output if isinstance(output, tuple) else (output,)
-        values = dict(zip(self._forward, (*inputs, *outputs), strict=True))
-        ctx.save_for_backward(*(values[name] for name in self._tensors))
-        ctx.numbers = {name: values[name] for name in self._numbers}
-        if self._ignored:
+        names = *self._definition.inputs, *self._definition.outputs
+        values = dict(zip(names, (*inputs, *outputs), strict=True))
+        ctx.save_for_backward(*(values[name] for name in self._backward.saved_arrays))
+        ctx.numbers = {name: values[name] for name in self._backward.saved_numbers}
+        if self._backward.ignored:
             # An output that the loss does not use then gets None, which takes no time to check.
             ctx.set_materialize_grads(False)
             ctx.layouts = {
@@ -52,58 +33,43 @@ class Backward:
             }
 
     def compute(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        inputs = self._operator.inputs
+        inputs = self._definition.inputs
         needed = {name for name, needs in zip(inputs, ctx.needs_input_grad, strict=True) if needs}
-        arrived = dict(zip(self._operator.outputs, gradients, strict=True))
+        arrived = dict(zip(self._definition.outputs, gradients, strict=True))
         checks = [
             self._check_ignored(name, gradient)
-            for name in self._ignored
+            for name in self._backward.ignored
             if (gradient := arrived.pop(name)) is not None
         ]
-        saved = dict(zip(self._tensors, ctx.saved_tensors, strict=True))
-        arrived = {f"grad_{name}": _or_zeros(ctx, name, value) for name, value in arrived.items()}
-        run = self._run_for_second_derivative if torch.is_grad_enabled() else self._run
+        saved = dict(zip(self._backward.saved_arrays, ctx.saved_tensors, strict=True))
+        arrived = {name: _or_zeros(ctx, name, gradient) for name, gradient in arrived.items()}
+        # The tensors of `torch.func` cannot be launched, so nothing can escape its notice.
+        may_escape = torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active()
+        run = self._run_for_second_derivative if may_escape else self._backward
         results = run(ctx.numbers | saved, arrived, needed)
         for zero in checks:
             results = {name: _or_zeros(ctx, name, results[name]) + zero for name in needed}
         return tuple(results.get(name) for name in inputs)
 
     def _check_ignored(self, name: str, gradient: Any) -> Any:
-        evidence = f"A gradient reached the output {name}, and backward does not take grad_{name}."
-        fixes = f"add grad_{name} to backward", f"use {name}.detach(), if it needs no gradient"
+        evidence, fix = self._backward.explain_ignored(name, f"{name}.detach()")
         if gradient.requires_grad:  # its value may be zero, and its derivative not
-            raise definition_error(self._operator.name, evidence, *fixes)
-        return require_zero(gradient, self._operator.name, evidence, "\n".join(fixes))
-
-    def _run(
-        self, values: dict[str, Any], gradients: dict[str, Any], needed: set[str]
-    ) -> dict[str, Any]:
-        """Calls the user's function, and returns the gradients of the inputs by name."""
-        by_name, tensors = self._rule(values | gradients), self._operator.tensors
-        if isinstance(by_name, Mapping):
-            by_name = {python_name(key): gradient for key, gradient in by_name.items()}
-        if not isinstance(by_name, dict) or not needed <= by_name.keys() <= set(tensors):
-            shown = list(by_name) if isinstance(by_name, dict) else f"a {type(by_name).__name__}"
-            raise definition_error(
-                self._operator.name,
-                f"Its backward returned {shown}, and the gradients of {sorted(needed)} are needed.",
-                f"return a dict with keys among {tensors}, and None for a gradient of zero",
-            )
-        return by_name
+            raise definition_error(self._definition.name, evidence, fix)
+        return require_zero(gradient, self._definition.name, evidence, fix)
 
     def _run_for_second_derivative(
         self, values: dict[str, Any], gradients: dict[str, Any], needed: set[str]
     ) -> dict[str, Any]:
-        """Runs as `_run` does, and marks each result that was computed behind autograd's back.
+        """Runs the backward, and marks each result that was computed behind autograd's back.
 
         Every result depends on the outputs' gradients. So once those require a gradient, a result
         that requires none must come from something like a plain launch. If cukiln itself makes
         such a launch, any result may have a factor that came from it.
         """
-        tensors = [*map(values.get, self._tensors), *gradients.values()]
+        tensors = [*map(values.get, self._backward.saved_arrays), *gradients.values()]
         sources = [tensor for tensor in tensors if tensor is not None and tensor.requires_grad]
         if not sources:
-            return self._run(values, gradients, needed)
+            return self._backward(values, gradients, needed)
         untraced: list[object] = []
 
         def note_untraced(arguments: tuple[object, ...]) -> None:
@@ -113,11 +79,11 @@ class Backward:
 
         with watch_launches(note_untraced):
             traced = {key: _traced(gradient) for key, gradient in gradients.items()}
-            results = self._run(values, traced, needed)
+            results = self._backward(values, traced, needed)
         for name in needed:
             if (result := results[name]) is not None and (untraced or not result.requires_grad):
                 reason = (
-                    self._operator.name,
+                    self._definition.name,
                     f"Its backward computes the gradient of {name} in a way that autograd cannot "
                     "follow, so there is no second derivative.",
                     "compute it with operators that have a backward, and return None for zero",

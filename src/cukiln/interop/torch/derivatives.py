@@ -1,14 +1,14 @@
 """Raises where PyTorch would take a derivative that an operator lacks for zero."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from cukiln.interop.torch.operator import Operator
-from cukiln.interop.torch.rules import definition_error
 from cukiln.log import warn
+from cukiln.operators.definition import Definition
+from cukiln.operators.rules import definition_error
 
 
 @torch.library.custom_op("cukiln::require_zero", mutates_args=())  # type: ignore[untyped-decorator]
@@ -47,49 +47,31 @@ class WithoutDerivative(torch.autograd.Function):  # type: ignore[misc]
         return gradient + zero, None, *[None] * ctx.source_count
 
 
-def watch_derivatives(definition: Any, operator: Operator) -> None:
-    """Makes the operator notice forward mode and writes, which `torch.library` passes over."""
-    from torch._library.autograd import make_autograd_impl
-
-    differentiate = make_autograd_impl(definition._opoverload, definition)
-    watched = _watched(differentiate, operator)
-    # A device's own key goes before the general one, under which PyTorch has put its function.
-    for key in ("AutogradCUDA", "AutogradCPU"):
-        definition._lib.impl(operator.name, watched, key, with_keyset=True)
-
-
-def _watched(differentiate: Callable[..., Any], operator: Operator) -> Callable[..., Any]:
-    def call(keys: Any, *arguments: Any) -> Any:
-        if torch.autograd.forward_ad._current_level >= 0:
-            _refuse_tangents(operator, arguments)
-        result = differentiate(keys, *arguments)
-        if operator.mutated and torch._C._any_requires_grad(*arguments) and torch.is_grad_enabled():
-            _mark_writes(operator, _tensors_of(operator, arguments))
-        return result
-
-    return call
-
-
-def _tensors_of(operator: Operator, arguments: Sequence[Any]) -> dict[str, Any]:
-    named = zip(operator.inputs, arguments, strict=True)
+def _tensors_of(definition: Definition, inputs: Sequence[Any]) -> dict[str, Any]:
+    named = zip(definition.inputs, inputs, strict=True)
     return {name: value for name, value in named if isinstance(value, torch.Tensor)}
 
 
-def _refuse_tangents(operator: Operator, arguments: Sequence[Any]) -> None:
-    for name, tensor in _tensors_of(operator, arguments).items():
+def refuse_tangents(definition: Definition, inputs: Sequence[Any]) -> None:
+    for name, tensor in _tensors_of(definition, inputs).items():
         if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-            raise definition_error(
-                operator.name,
-                f"Its input {name} has a tangent, and an operator has no forward-mode derivative.",
-                "differentiate in reverse mode",
-                f"pass {name}.detach(), if the result is meant to be a constant",
-            )
+            raise forward_mode_error(definition, name)
 
 
-def _mark_writes(operator: Operator, tensors: dict[str, Any]) -> None:
+def forward_mode_error(definition: Definition, name: str) -> Exception:
+    return definition_error(
+        definition.name,
+        f"Its input {name} has a tangent, and an operator has no forward-mode derivative.",
+        "differentiate in reverse mode",
+        f"pass {name}.detach(), if the result is meant to be a constant",
+    )
+
+
+def mark_writes(definition: Definition, inputs: Sequence[Any]) -> None:
     """Makes each gradient that reaches a mutated tensor an error, or warns where it cannot."""
+    tensors = _tensors_of(definition, inputs)
     fix = "write the result to an output, and give backward="
-    for name in operator.mutated:
+    for name in definition.mutated:
         if (tensor := tensors.get(name)) is None:
             continue
         whole = tensor if tensor._base is None else tensor._base
@@ -97,18 +79,18 @@ def _mark_writes(operator: Operator, tensors: dict[str, Any]) -> None:
         if whole.grad_fn:
             evidence = f"A gradient reached {name}, and cannot pass the kernel's write to it."
             with contextlib.suppress(RuntimeError):  # some views, such as chunks, cannot be marked
-                WithoutDerivative.apply(tensor, (operator.name, evidence, fix))
+                WithoutDerivative.apply(tensor, (definition.name, evidence, fix))
                 continue
         elif not (tensor.is_floating_point() or tensor.is_complex()):
             continue
         sources = [
             source
             for source, value in tensors.items()
-            if value.requires_grad and (whole.grad_fn or source not in operator.mutated)
+            if value.requires_grad and (whole.grad_fn or source not in definition.mutated)
         ]
         if sources:
             warn(
-                f"{operator.name} writes to {name}, and no gradient will flow through that write "
+                f"{definition.name} writes to {name}, and no gradient will flow through that write "
                 f"to {sources[0]}. To get one, {fix}. "
                 f"If none is wanted, pass {sources[0]}.detach()."
             )

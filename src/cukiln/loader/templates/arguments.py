@@ -11,7 +11,7 @@ from cukiln.binary.signature import DTYPE_SIZES
 from cukiln.binary.templates import Template, TemplateParameter
 from cukiln.compiler.signatures.type_names import CUDA_TYPE_NAMES
 from cukiln.errors import InputError
-from cukiln.loader.templates.calls import dtype_name
+from cukiln.runtime.arguments.layouts import dtype_name
 from cukiln.validation import invalid_argument, line_of_text
 
 # As a source or the demangler writes one: `128`, `0x80u` or `(char)97`.

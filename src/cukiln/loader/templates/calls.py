@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from cukiln.binary.signature import DTYPE_SIZES
 from cukiln.runtime.arguments import arrays, dtypes
 from cukiln.runtime.arguments.frameworks import framework_of
 from cukiln.runtime.arguments.keywords import python_name
+from cukiln.runtime.arguments.layouts import ArrayLayout, dtype_name
 from cukiln.runtime.arguments.structs import members_of
 from cukiln.runtime.arguments.values import MismatchError, number_dtype_of
 from cukiln.runtime.driver.devices import Context
@@ -70,12 +70,6 @@ class Call(NamedTuple):
         return ", ".join(map("{}{}".format, labels, self.arguments))
 
 
-def dtype_name(dtype: Any) -> str:
-    """Returns the NumPy name of a dtype or scalar type of NumPy, PyTorch, CuPy or JAX, or ""."""
-    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
-    return name if name in DTYPE_SIZES else ""
-
-
 class TypeReader:
     """Reads the types of arguments. `axes` is how many last axes matter, or None for no shape."""
 
@@ -87,6 +81,8 @@ class TypeReader:
             return ArgumentType("number", _dtype_of_literal(value))
         if value is None or (isinstance(value, UncheckedArray) and value.any_dtype):
             return ArgumentType("address")
+        if isinstance(value, ArrayLayout):
+            return self._array_type(dtype_name(value.dtype), value.shape)
         if isinstance(value, UncheckedArray):
             value = value.target
         if hasattr(value, "__array_interface__") or isinstance(value, ctypes._SimpleCData):
@@ -126,10 +122,14 @@ class TypeReader:
             with suppress(MismatchError):  # which the launch explains
                 view = self._view_of(array)
                 dtype, shape = dtype_name(dtypes.name_of(view.dtype)), view.shape
-        read_only = arrays.is_immutable(array)
+        return self._array_type(dtype, shape, read_only=arrays.is_immutable(array))
+
+    def _array_type(
+        self, dtype: str, shape: Sequence[int], *, read_only: bool = False
+    ) -> ArgumentType:
         if self._axes is None:
             return ArgumentType("array", dtype, read_only=read_only)
-        last_axes = tuple(shape)[::-1][: self._axes][::-1]
+        last_axes = tuple(map(int, tuple(shape)[::-1][: self._axes][::-1]))
         return ArgumentType("array", dtype, len(shape), last_axes, read_only=read_only)
 
     def _view_of(self, array: Any) -> arrays.ArrayView:

@@ -1,31 +1,18 @@
 """The `Kernel` that a template's name gives, or that of overloads. Each call chooses its code."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, NoReturn
 
 from cukiln.binary.signature import KernelInfo
 from cukiln.loader.templates.calls import Call, TypeReader
 from cukiln.loader.templates.overloads import OverloadSet
+from cukiln.memo import Memo
 from cukiln.runtime.driver.devices import context_of
 from cukiln.runtime.launch.kernel import Kernel, missing_grid_error
 from cukiln.runtime.launch.settings import Occupancy, Shape
 from cukiln.runtime.native import deduction
 from cukiln.runtime.native.launcher import Launch
-
-_MOST_REMEMBERED = 1024
-
-
-class _Memo(dict[Any, Any]):
-    """A dict of a bounded size. It makes the value for a new key."""
-
-    def __init__(self, make: Callable[[Any], object]) -> None:
-        self._make = make
-
-    def __missing__(self, key: Hashable) -> object:
-        if len(self) >= _MOST_REMEMBERED:
-            self.clear()
-        return self.setdefault(key, self._make(key))
 
 
 class _Chooser:
@@ -35,7 +22,7 @@ class _Chooser:
         axes = overloads.axes_that_matter
         self.describe = TypeReader(context_of(overloads.instances.loaded.image.device), axes)
         self.reads_shapes = axes is not None
-        self._by_call = _Memo(overloads.resolve)
+        self._by_call = Memo(overloads.resolve)
 
     def choose(self, arguments: tuple[object, ...], names: tuple[str, ...] | None) -> Kernel:
         kernel: Kernel = self._by_call[Call(tuple(map(self.describe, arguments)), names or ())]
@@ -51,7 +38,7 @@ class DeducingKernel(deduction.Deducing, Kernel):
     def __init__(self, overloads: OverloadSet) -> None:
         self.device = overloads.instances.loaded.image.device
         self._overloads = overloads
-        chooser = _Chooser(overloads)
+        self._chooser = chooser = _Chooser(overloads)
         self._deducer = deduction.Deducer(chooser.choose, chooser.describe, chooser.reads_shapes)
         self._specialized: dict[object, Kernel] = {}
         self._sole_kernel: Kernel | None = None
@@ -66,7 +53,7 @@ class DeducingKernel(deduction.Deducing, Kernel):
     def configure(self, *arguments: Any, **settings: Any) -> Launch:
         if first_choice := self._overloads.first_choice:  # which can refuse the settings at once
             first_choice.load().configure(*arguments, **settings)
-        launches = _Memo(lambda kernel: kernel.configure(*arguments, **settings))
+        launches = Memo(lambda kernel: kernel.configure(*arguments, **settings))
         return self._deducer.configured(launches)
 
     def specialize(self, **arguments: object) -> Kernel:
@@ -102,3 +89,15 @@ class DeducingKernel(deduction.Deducing, Kernel):
         self, shared_bytes: int | Callable[[int], int] = 0, *, at_most: int = 1024
     ) -> int:
         return self._only().suggest_block(shared_bytes, at_most=at_most)
+
+
+def overloads_of(kernel: Kernel) -> OverloadSet | None:
+    """Returns all that a kernel may stand for, or None if it is just one."""
+    return kernel._overloads if isinstance(kernel, DeducingKernel) else None
+
+
+def kernel_for(kernel: Kernel, arguments: Sequence[object]) -> Kernel:
+    """Returns the one kernel that a launch would run. An `ArrayLayout` may stand for an array."""
+    if isinstance(kernel, DeducingKernel):
+        return kernel._chooser.choose(tuple(arguments), None)
+    return kernel

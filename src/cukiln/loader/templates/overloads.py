@@ -91,6 +91,17 @@ class OverloadSet:
         members = (item.type for struct in self.instances.source.structs for item in struct.items)
         return axes_that_matter(overloads, members)
 
+    def declarations(self) -> tuple[list[KernelInfo], list[Candidate]]:
+        """Returns the compiled kernels and the templates that a call could choose from.
+
+        Raises if no call could choose any, since a template argument has to be given.
+        """
+        held = [instance.info for instance in self._held()]
+        usable = [each for each in self.candidates if {*each.missing} <= {*each.deducible}]
+        if not held and not usable:
+            raise self._failure(None, self.candidates)
+        return held, usable
+
     def resolve(self, call: Call | None) -> Kernel:
         """Returns the kernel for a call. With no call, it is the one that needs no deduction."""
         if self.first_choice and _fits(self.first_choice, call):

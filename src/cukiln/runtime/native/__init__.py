@@ -9,6 +9,7 @@
 - `dispatch.h` calls the driver, and `lifetimes.h` keeps arrays until the kernel is done.
 
 `wrappers.h`, `readers.h`, `capsules.h` and `notices.h` offer types and functions to Python.
+`xla.h` is another way in: XLA calls it for JAX, with a launch that was packed before.
 
 `deduction.c` is a second module. It finds the kernel that a call of a template chose before.
 """

@@ -119,9 +119,7 @@ static PyObject *Kernel_prepare(Kernel *self, PyObject *args) {
     launch->carveout = carveout;
     launch->has_stream = stream != Py_None;
     launch->ordered = ordered;
-    if (cluster[0]) add_attribute(launch, LAUNCH_CLUSTER, cluster[0], cluster[1], cluster[2]);
-    if (cooperative) add_attribute(launch, LAUNCH_COOPERATIVE, 1, 0, 0);
-    if (programmatic) add_attribute(launch, LAUNCH_PROGRAMMATIC, 1, 0, 0);
+    add_attributes(&launch->config, cluster, cooperative, programmatic);
     return (PyObject *)launch;
 }
 

@@ -9,6 +9,8 @@
 #include "exports.h"
 #include "packing.h"
 
+enum { MOST_ATTRIBUTES = 3 };
+
 typedef struct {
     PyObject_HEAD
     vectorcallfunc call;
@@ -16,7 +18,7 @@ typedef struct {
     PyObject *settings;  // for Python: what `settings_of` in launch/settings.py takes
     LaunchConfig config;
     int carveout, has_stream, ordered;
-    LaunchAttribute attributes[3];
+    LaunchAttribute attributes[MOST_ATTRIBUTES];
 } Launch;
 
 enum { STACK_BYTES = 1024, MOST_BY_NAME = 128 };
@@ -24,19 +26,19 @@ enum { STACK_BYTES = 1024, MOST_BY_NAME = 128 };
 static PyTypeObject *LaunchType;
 static PyObject *slow_path_reasons;  // a set of reasons for every launch to go through Python
 
-static inline Dispatch dispatch_for(Launch *self, void *stream, void **slots) {
-    Kernel *kernel = self->kernel;
+static inline Dispatch dispatch_for(Kernel *kernel, const LaunchConfig *config, const int *carveout,
+                                    void *stream, void **slots) {
     Dispatch dispatch = {
         .driver = &kernel->driver,
         .device = kernel->device,
         .context = kernel->context,
         .function = kernel->function,
         .slots = slots,
-        .config = self->config,
-        .new_carveout = self->carveout == kernel->carveout ? NULL : &self->carveout,
+        .config = *config,
+        .new_carveout = *carveout == kernel->carveout ? NULL : carveout,
     };
     dispatch.config.stream = stream;
-    kernel->carveout = self->carveout;
+    kernel->carveout = *carveout;
     return dispatch;
 }
 
@@ -57,7 +59,7 @@ static inline PyObject *result_of(Launch *self, const Dispatch *dispatch, int st
 
 // Hands packed arguments to the driver. Returns whether the launch was captured.
 static inline Py_ALWAYS_INLINE PyObject *enqueue(Launch *self, void *stream, void **slots) {
-    Dispatch dispatch = dispatch_for(self, stream, slots);
+    Dispatch dispatch = dispatch_for(self->kernel, &self->config, &self->carveout, stream, slots);
     return result_of(self, &dispatch, call_driver(self->kernel, &dispatch));
 }
 
@@ -74,7 +76,7 @@ static PyObject *enqueue_ordered(Launch *self, void *stream, void **slots, void 
         ordering.batch_event = (void *)(uintptr_t)batch->event;
         ordering.batch_stream_id = batch->stream_id;
     }
-    Dispatch dispatch = dispatch_for(self, stream, slots);
+    Dispatch dispatch = dispatch_for(self->kernel, &self->config, &self->carveout, stream, slots);
     dispatch.ordering = &ordering;
     int status = call_driver(self->kernel, &dispatch);
 
@@ -229,8 +231,14 @@ static Launch *new_launch(Kernel *kernel, PyObject *settings) {
     return self;
 }
 
-static void add_attribute(Launch *self, int id, unsigned x, unsigned y, unsigned z) {
-    self->attributes[self->config.attribute_count++] = (LaunchAttribute){id, {x, y, z}};
+// A cluster of zeros is none. The config must have room for MOST_ATTRIBUTES.
+static void add_attributes(LaunchConfig *config, const unsigned cluster[3], bool cooperative,
+                           bool programmatic) {
+    LaunchAttribute *end = config->attributes;
+    if (cluster[0]) *end++ = (LaunchAttribute){LAUNCH_CLUSTER, {cluster[0], cluster[1], cluster[2]}};
+    if (cooperative) *end++ = (LaunchAttribute){LAUNCH_COOPERATIVE, {1}};
+    if (programmatic) *end++ = (LaunchAttribute){LAUNCH_PROGRAMMATIC, {1}};
+    config->attribute_count = end - config->attributes;
 }
 
 static int Launch_traverse(Launch *self, visitproc visit, void *arg) {

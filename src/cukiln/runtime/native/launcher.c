@@ -9,6 +9,7 @@
 #include "notices.h"
 #include "readers.h"
 #include "wrappers.h"
+#include "xla.h"
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, .m_name = "cukiln.runtime.native.launcher", .m_size = -1,
@@ -20,6 +21,8 @@ static PyModuleDef definition = {
                                  {"new_capsule", py_new_capsule, METH_VARARGS, NULL},
                                  {"finished_batches", py_finished_batches, METH_VARARGS, NULL},
                                  {"notifier", py_notifier, METH_O, NULL},
+                                 {"xla_handler", py_xla_handler, METH_NOARGS, NULL},
+                                 {"pin_kernel", py_pin_kernel, METH_VARARGS, NULL},
                                  {0}}};
 
 static bool make_constants(void) {

@@ -145,3 +145,9 @@ def finished_batches(driver: bytes, batches: tuple[Batch, ...], /) -> list[Batch
 
 def notifier(pipe: int, /) -> int:
     """Returns the address of a C function that writes its one argument, a pointer, to the pipe."""
+
+def xla_handler() -> object:
+    """Returns a capsule of the C function that XLA calls, with a launch of launch/frozen.py."""
+
+def pin_kernel(kernel: KernelBase, kernel_id: int, /) -> None:
+    """Keeps the kernel for good, and lets that handler find it by the number."""

@@ -1,0 +1,183 @@
+"""`function`: one definition of an operator, which serves PyTorch, JAX, CuPy and buffers."""
+
+import inspect
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from cukiln.errors import ArgumentError
+from cukiln.interop import eager
+from cukiln.operators.definition import Definition
+from cukiln.operators.inputs import library_of
+from cukiln.operators.parameters import name_of
+from cukiln.operators.plans import Run
+from cukiln.operators.rules import definition_error, require_qualified
+from cukiln.runtime.launch.kernel import Kernel
+
+if TYPE_CHECKING:
+    from cukiln.interop.torch.function import TorchFunction
+
+_functions: "WeakValueDictionary[str, Function]" = WeakValueDictionary()  # by their tokens
+_registration_lock = threading.Lock()
+
+
+def function(
+    kernel: Kernel,
+    *,
+    grid: Any,
+    block: Any,
+    outputs: Mapping[str, Any] | None = None,
+    derived: Mapping[str, Any] | None = None,
+    scratch: Mapping[str, Any] | None = None,
+    zeroed: Iterable[str] = (),
+    mutates: Iterable[str] | None = None,
+    backward: Callable[..., Mapping[str, Any]] | None = None,
+    name: str | None = None,
+    **settings: Any,
+) -> "Function":
+    """Makes a function of arrays from a kernel, for PyTorch, JAX, CuPy and `Buffer` alike.
+
+    The function takes the kernel's parameters, less those in `outputs`, `derived` and `scratch`.
+    Each size or value here is a rule: a constant, or a function of the kernel parameters that it
+    names. A rule sees an array's `shape`, `ndim`, `size` and `dtype`, and its answer is remembered.
+
+    Args:
+        kernel: A kernel or a template.
+        grid: As for `Kernel.configure`. If it is 0, nothing is launched.
+        block: As for `Kernel.configure`.
+        outputs: For each array that is allocated and returned, its shape, or its shape and dtype.
+        derived: The parameters that the caller does not pass, as `{"n": lambda x: x.size}`.
+        scratch: As `outputs`, for the arrays that are not returned.
+        zeroed: The outputs and scratch arrays that start as zeros.
+        mutates: The inputs that are updated in place, and are returned after the outputs. With no
+            outputs, the default is every pointer that is not const.
+        backward: Returns the inputs' gradients by name. It may also name `grad_<output>`.
+        name: A lasting name for PyTorch's operator, as `namespace::op`.
+        **settings: Other arguments of `Kernel.configure`, such as `shared_bytes`.
+    """
+    shown = name_of(kernel) if isinstance(kernel, Kernel) else "for function()"
+    definition = Definition(
+        shown if name is None else require_qualified(name),
+        kernel,
+        settings | {"grid": grid, "block": block},
+        derived=derived,
+        outputs=outputs,
+        scratch=scratch,
+        zeroed=zeroed,
+        mutates=mutates,
+        backward=backward,
+    )
+    if not definition.arrays:
+        evidence = "It takes no array, so nothing tells which library's arrays it is to return."
+        raise definition_error(definition.name, evidence, "make one of its pointers an input")
+    if mutates is None and definition.outputs and definition.mutated:
+        raise definition_error(
+            definition.name,
+            f"Its input {definition.mutated[0]} is not const, so the kernel may write to it.",
+            "pass mutates=[], if the kernel only reads its inputs",
+            f"pass mutates={definition.mutated}, to have those returned after the outputs",
+        )
+    return Function(definition, name)
+
+
+class Function:
+    """A kernel as a function of arrays. Get it from `function`.
+
+    Call it with the inputs, by position or by name. It returns the outputs and then the updated
+    inputs, as arrays of the library that it was given. Several come as a tuple.
+    """
+
+    def __init__(self, definition: Definition, name: str | None) -> None:
+        self._definition, self._inputs = definition, tuple(definition.inputs)
+        self._mutated = tuple(definition.positions_of(definition.mutated))
+        self._runs: dict[tuple[type, ...], Run] = {}  # by the inputs' types
+        self._in_torch: TorchFunction | None = None
+        self._token = os.urandom(6).hex()
+        _functions[self._token] = self
+
+        self.__name__ = re.sub(r".*::", "", definition.name.partition("<")[0])
+        # torch.compile caches by an operator's name, and would not notice an edited rule.
+        unique = f"cukiln::{re.sub(r'[^A-Za-z0-9]', '_', self.__name__)}_{self._token}"
+        self._namespace, _, self._operator_name = (name or unique).partition("::")
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        self.__signature__ = inspect.Signature(
+            [inspect.Parameter(key, kind) for key in self._inputs]
+        )
+        if name and "torch" in sys.modules:
+            self._torch_function()
+
+    def __repr__(self) -> str:
+        results = ", ".join(self._definition.outputs + self._definition.mutated)
+        return f"<cukiln.Function {self.__name__}{self.__signature__} -> {results}>"
+
+    def __deepcopy__(self, _: object) -> "Function":
+        return self  # as for any function, so that a model which holds one can be copied
+
+    @property
+    def torch_op(self) -> Any:
+        """The operator that PyTorch knows it as, for tools such as `torch.library.opcheck`.
+
+        That returns only the outputs, and not the updated inputs.
+        """
+        return self._torch_function().operator
+
+    def __call__(self, /, *inputs: Any, **by_name: Any) -> Any:
+        if by_name or len(inputs) != len(self._inputs):
+            inputs = self._in_order(inputs, by_name)
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            _register_while_tracing(self._token)
+            operator = getattr(getattr(torch.ops, self._namespace), self._operator_name)
+            return eager.with_mutated(operator(*inputs), inputs, self._mutated)
+        if (run := self._runs.get(types := tuple(map(type, inputs)))) is None:
+            run = self._runs[types] = self._run_for(inputs)
+        return run(*inputs)
+
+    def _in_order(self, inputs: tuple[Any, ...], by_name: dict[str, Any]) -> tuple[Any, ...]:
+        rest = self._inputs[len(inputs) :]
+        if len(inputs) + len(by_name) == len(self._inputs) and all(key in by_name for key in rest):
+            return *inputs, *(by_name[key] for key in rest)
+        given = [f"{len(inputs)} by position", *(f"{key}=" for key in by_name)]
+        raise ArgumentError(
+            f"{self._definition.name} takes the inputs {self.__signature__}",
+            cause="argument-mismatch",
+            evidence=f"Given: {', '.join(given)}.",
+            fix="pass each of them once, and leave out what the function computes or allocates",
+        )
+
+    def _run_for(self, inputs: tuple[Any, ...]) -> Run:
+        """Returns what runs the calls whose inputs have these types."""
+        library = library_of(self._definition, inputs)
+        if library == "JAX":
+            from cukiln.interop import jax
+
+            return jax.run_for(self._definition, inputs)
+        if library == "PyTorch":
+            run = self._torch_function().run_for(inputs)
+        else:
+            run_for = eager.run_for_cupy if library == "CuPy" else eager.run_for_buffers
+            run = run_for(self._definition, inputs)
+        if not (mutated := self._mutated):
+            return run
+        return lambda *inputs: eager.with_mutated(run(*inputs), inputs, mutated)
+
+    def _torch_function(self) -> "TorchFunction":
+        from cukiln.interop.torch.function import TorchFunction
+
+        with _registration_lock:
+            if not self._in_torch:
+                name = f"{self._namespace}::{self._operator_name}"
+                self._in_torch = TorchFunction(name, self._definition)
+            return self._in_torch
+
+
+def _register_while_tracing(token: str) -> None:
+    _functions[token]._torch_function()
+
+
+# This has torch.compile run it, and not trace it. `torch.compiler.assume_constant_result` sets the
+# same mark, but PyTorch may not be imported yet.
+_register_while_tracing._dynamo_marked_constant = True  # type: ignore[attr-defined]

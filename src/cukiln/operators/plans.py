@@ -1,0 +1,144 @@
+"""Works out a call of a `function` from the shapes, dtypes and numbers that it is given."""
+
+import operator
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+from cukiln.loader.templates.kernel import kernel_for
+from cukiln.memo import MOST_REMEMBERED
+from cukiln.operators.definition import UNKNOWN, Definition, is_empty
+from cukiln.operators.rules import Rule, definition_error, picker
+from cukiln.runtime.arguments.layouts import ArrayLayout, DType, dtype_name, layout_of_array
+from cukiln.runtime.launch.kernel import Kernel
+from cukiln.runtime.native.launcher import Launch
+
+Run = Callable[..., Any]  # it takes a call's inputs, by position
+
+_shape_and_dtype = operator.attrgetter("shape", "dtype")
+
+
+class Plan(NamedTuple):
+    """All that the rules decide.
+
+    Attributes:
+        kernel: The kernel that the types have chosen.
+        derived: The derived parameters' values.
+        allocated: The layout of each output and scratch array, by name.
+        settings: The arguments of `Kernel.configure`.
+        launch: The kernel with those settings, or None if the grid is empty.
+    """
+
+    kernel: Kernel
+    derived: tuple[object, ...]
+    allocated: dict[str, ArrayLayout]
+    settings: dict[str, Any]
+    launch: Launch | None
+
+
+def planned(
+    definition: Definition, example: Sequence[object], prepare: Callable[[Plan], Run]
+) -> Run:
+    """Returns a function that runs the calls whose inputs have the same types as the example.
+
+    `prepare` turns a plan into what runs it. That is remembered for each set of shapes, dtypes and
+    numbers that a rule can see.
+    """
+    rules = *definition.rules.values(), *definition.settings.values()
+    seen = {name for rule in rules for name in rule.needs} - {*definition.arrays}
+    arrays_in = picker(array_positions(definition, example))
+    numbers_in = picker([at for at, name in enumerate(definition.inputs) if name in seen])
+    runs: dict[object, Run] = {}
+
+    def run(*inputs: object) -> Any:
+        key = numbers_in(inputs), *map(_shape_and_dtype, arrays_in(inputs))
+        if (known := runs.get(key)) is None:
+            if len(runs) >= MOST_REMEMBERED:
+                runs.clear()
+            known = runs[key] = prepare(plan_for(definition, inputs))
+        return known(*inputs)
+
+    return run
+
+
+def array_positions(definition: Definition, inputs: Sequence[object]) -> list[int]:
+    """Returns where the arrays are among the inputs. None, for a null pointer, is no array."""
+    return [at for at in definition.positions_of(definition.arrays) if inputs[at] is not None]
+
+
+def plan_for(definition: Definition, inputs: Sequence[object]) -> Plan:
+    values = values_for(definition, inputs, definition.names)
+    by_name = dict(zip(definition.names, values, strict=True))
+    settings = {
+        key: _run(definition, key, rule, values) for key, rule in definition.settings.items()
+    }
+    kernel = kernel_for(definition.kernel, definition.in_kernel_order(values))
+    # An int that decides a type decides it by its value, which a later call may not share.
+    open_types = (key for key in definition.inputs if not definition.parameters[key].dtype)
+    launched = definition.kernel if int in (type(by_name[key]) for key in open_types) else kernel
+    return Plan(
+        kernel,
+        tuple(by_name[key] for key in definition.rules if key not in definition.allocated),
+        {key: by_name[key] for key in definition.allocated},
+        settings,
+        None if is_empty(settings["grid"]) else launched.configure(**settings),
+    )
+
+
+def values_for(definition: Definition, inputs: Sequence[Any], needed: Collection[str]) -> list[Any]:
+    """Runs the `needed` rules, and returns the call's values with a layout for each array."""
+    values = list(inputs)
+    for position in array_positions(definition, inputs):
+        values[position] = layout_of_array(inputs[position])
+    for key, rule in definition.rules.items():
+        value = _run(definition, key, rule, values) if key in needed else UNKNOWN
+        is_allocated = key in definition.allocated and value is not UNKNOWN
+        values.append(_layout_from(definition, key, value) if is_allocated else value)
+    for key in definition.allocated:
+        layout = values[position := definition.names.index(key)]
+        if layout is not UNKNOWN and not layout.dtype:
+            values[position] = ArrayLayout(layout.shape, _dtype_for(definition, key, values))
+    return values
+
+
+def _run(definition: Definition, what: str, rule: Rule, values: Sequence[object]) -> Any:
+    try:
+        return rule(values)
+    except Exception as error:
+        given = ", ".join(map("{}={!r}".format, rule.needs, rule.pick(values)))
+        error.add_note(f"In the rule for {what} of {definition.name}, with {given or 'nothing'}")
+        raise
+
+
+def _layout_from(definition: Definition, key: str, result: Any) -> ArrayLayout:
+    """Reads what an array's rule gave: a shape, a shape and a dtype, or another array."""
+    if isinstance(result, ArrayLayout):
+        return result
+    dtype = dtype_name(result[1]) if isinstance(result, tuple) and len(result) == 2 else ""
+    shape = result[0] if dtype else result
+    extents = shape if isinstance(shape, (tuple, list)) else [shape]
+    if not all(map(_is_extent, extents)):
+        raise definition_error(
+            definition.name,
+            f"The rule for {key} gave {result!r:.100}, which is no shape.",
+            "return whole numbers that are not negative, and use // where you divide",
+            'return a shape and a dtype, as in (x.shape, "float32")',
+        )
+    whole = (int(extent) if hasattr(extent, "dtype") else extent for extent in extents)
+    return ArrayLayout(tuple(whole), DType(dtype))
+
+
+def _is_extent(value: Any) -> bool:
+    """Takes a symbolic size on trust, since to compare it would put a condition on the trace."""
+    if isinstance(value, int) or hasattr(value, "dtype"):
+        return hasattr(value, "__index__") and not getattr(value, "ndim", 0) and value >= 0
+    return hasattr(value, "__index__")
+
+
+def _dtype_for(definition: Definition, key: str, values: Sequence[object]) -> DType:
+    if not (dtype := definition.dtype_of(key, values)):
+        raise definition_error(
+            definition.name,
+            f"A shape is not enough for {definition.parameters[key].text}.",
+            'have its rule return a shape and a dtype, as in (x.shape, "float32")',
+        )
+    return DType(dtype)

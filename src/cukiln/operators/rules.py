@@ -1,0 +1,78 @@
+"""The rules that define an operator: constants, or functions of the kernel's parameters."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from types import FunctionType
+from typing import Any
+
+from cukiln.errors import InputError, nearest
+
+Picker = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+class Rule:
+    """A constant, or a function of the values that its parameters name.
+
+    Call it with a value for each of the `known` names, in their order.
+
+    Attributes:
+        needs: The names that it asks for.
+        function: Gives its result from just those values, by position.
+        pick: Picks those values from all the known ones.
+    """
+
+    def __init__(self, operator: str, what: str, definition: Any, known: Sequence[str]) -> None:
+        self.is_constant = not callable(definition)
+        self.needs = [] if self.is_constant else _names_in(operator, what, definition, known)
+        self.function: Callable[..., Any] = (
+            (lambda: definition) if self.is_constant else _by_position(definition, self.needs)
+        )
+        self.pick = picker([known.index(name) for name in self.needs])
+
+    def __call__(self, values: Sequence[Any]) -> Any:
+        return self.function(*self.pick(values))
+
+
+def picker(positions: Sequence[int]) -> Picker:
+    """Returns a function that picks those items of a sequence, and runs no Python to do so."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+def _names_in(operator: str, what: str, function: Any, known: Sequence[str]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        evidence = f"The function for {what} does not say which parameters it takes."
+        raise definition_error(operator, evidence, "wrap it in a lambda that names them") from None
+    for parameter in parameters:
+        if parameter.name not in known and parameter.default is parameter.empty:
+            offered = f"only {list(known)}" if known else "nothing to take"
+            evidence = f"The function for {what} takes {parameter.name}, and has {offered}."
+            raise definition_error(operator, evidence, nearest(parameter.name, known))
+    return [parameter.name for parameter in parameters if parameter.name in known]
+
+
+def _by_position(function: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
+    """Returns the function itself if those are its first parameters, since keywords are slower."""
+    if isinstance(function, FunctionType):
+        positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+        if list(positional[: len(names)]) == names:
+            return function
+    return lambda *values: function(**dict(zip(names, values, strict=True)))
+
+
+def definition_error(name: object, evidence: str, *fix: str) -> InputError:
+    summary = f"The operator {name} is not well defined"
+    return InputError(summary, cause="invalid-operator", evidence=evidence, fix=fix)
+
+
+def require_qualified(name: object) -> str:
+    """Returns a name that a user gave for a PyTorch operator."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", name, re.ASCII):
+        evidence = "Its name is not namespace::op."
+        raise definition_error(name, evidence, 'write it as "my_package::scale"')
+    return name

@@ -1,0 +1,43 @@
+// Runs the kernels of functions.cu on the CPU, thread by thread, when the stand-in driver is asked
+// to launch one. It finds them by their mangled names, which are the same here as on the GPU.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <dlfcn.h>
+
+#include <cmath>
+#include <functional>
+#include <map>
+#include <string>
+
+static thread_local struct { unsigned x; } blockIdx, blockDim, threadIdx;
+template <class T> static void atomicAdd(T* total, T value) { *total += value; }
+
+#undef __global__
+#define __global__
+#include "functions.cu"
+
+template <class... Types, size_t... indices>
+static void call(void (*kernel)(Types...), void** arguments, std::index_sequence<indices...>) {
+  kernel(*static_cast<Types*>(arguments[indices])...);
+}
+
+template <class... Types>
+static std::pair<std::string, std::function<void(void**)>> entry(void (*kernel)(Types...)) {
+  Dl_info symbol;
+  dladdr(reinterpret_cast<void*>(kernel), &symbol);
+  return {symbol.dli_sname,
+          [kernel](void** arguments) { call(kernel, arguments, std::index_sequence_for<Types...>()); }};
+}
+
+#define EACH_TYPE(kernel) \
+  entry(kernel<float>), entry(kernel<double>), entry(kernel<__half>), entry(kernel<__nv_bfloat16>)
+
+extern "C" void run_on_host(const char* symbol, unsigned blocks, unsigned threads, void** arguments) {
+  static const std::map<std::string, std::function<void(void**)>> kernels = {
+      EACH_TYPE(wave), EACH_TYPE(wave_slope), EACH_TYPE(energy), entry(convert<float, int>),
+      entry(convert<float, double>), entry(saxpy), entry(both), entry(line)};
+  auto kernel = kernels.find(symbol);
+  blockDim.x = threads;
+  for (blockIdx.x = 0; kernel != kernels.end() && blockIdx.x < blocks; blockIdx.x++)
+    for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) kernel->second(arguments);
+}
