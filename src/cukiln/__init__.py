@@ -62,6 +62,13 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
+def load_ipython_extension(ipython: object) -> None:
+    """Serves `%load_ext cukiln`."""
+    from cukiln.interop.ipython import register
+
+    register(ipython)
+
+
 def _abandon_imports_of_lost_threads() -> None:
     """Lets a forked child import again whatever its parent's other threads were importing.
 

@@ -9,9 +9,10 @@ import click
 
 import cukiln
 from cukiln.cli import output
-from cukiln.cli.options import PATH, compile_options, compile_settings, report_options
+from cukiln.cli.options import PATH, report_options
 from cukiln.errors import Diagnostic, InputError
 from cukiln.files import write_output
+from cukiln.flags import budget_options, compile_options, compile_settings
 
 if TYPE_CHECKING:
     from cukiln.compiler.build import Build
@@ -31,11 +32,7 @@ _TARGET_PLACEHOLDER = "{target}"
     "--variant", multiple=True, help="As 'tma when target>=sm_90', then 'plain -DNO_TMA'."
 )
 @click.option("--fallback", is_flag=True, help="If a variant fails, warn and try the next.")
-@click.option("--max-registers", type=int, metavar="N", help="Fail if a kernel uses more.")
-@click.option("--max-spill-bytes", type=int, metavar="N", help="Fail if a kernel spills more.")
-@click.option(
-    "--max-stack-bytes", type=int, metavar="N", help="Fail if a kernel's stack is larger."
-)
+@budget_options
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop a compile that takes longer.")
 @click.option("--refresh", is_flag=True, help="Compile again, whatever the cache holds.")
 @click.option(

@@ -11,7 +11,8 @@ import click
 
 import cukiln
 from cukiln.cli import output
-from cukiln.cli.options import PATH, compile_options, compile_settings, is_given, report_options
+from cukiln.cli.options import PATH, report_options
+from cukiln.flags import compile_options, compile_settings, is_given
 
 if TYPE_CHECKING:
     from cukiln.profiler.advice import Advice

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cukiln.cli import output
-from cukiln.cli.options import PATH, compile_options, compile_settings, report_options
+from cukiln.cli.options import PATH, report_options
+from cukiln.flags import compile_options, compile_settings
 
 if TYPE_CHECKING:
     from cukiln.builder.why import CacheStatus

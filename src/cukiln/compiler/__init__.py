@@ -7,7 +7,7 @@ Start reading at `pipeline.py`, which takes one job through a compiler. The stag
 3. `backends` runs NVRTC or nvcc on the job, behind one interface.
 4. `signatures` finds the C++ types of the kernels and variables in the cubin.
 5. `messages` turns the compiler's log into diagnostics, with causes and fixes.
-6. `build` is the result, and its form as a cache entry.
+6. `build` is the result, and its form as a cache entry. `contents` lists it for a notebook.
 
 Beside the stages, `processes` runs NVIDIA's libraries and programs in child processes, and
 `assembly` works on code that is compiled already: it assembles PTX, links and disassembles.

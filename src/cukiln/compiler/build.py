@@ -96,6 +96,26 @@ class Build:
     # Read on demand, since a cache hit seldom needs them.
     _details: Callable[[], BuildDetails] = field(default=BuildDetails, repr=False, compare=False)
 
+    def _repr_html_(self) -> str:
+        """Returns the tables that a notebook shows for it."""
+        from cukiln.compiler.contents import contents_html
+
+        facts = [f"cukiln.Build for {self.target}", f"{self.compiler} from CUDA {self.toolkit}"]
+        facts += [f"variant {self.variant}"] if self.variant else []
+        facts += ["from the cache"] if self.cached else []
+        templates = template_signatures(self)
+        return contents_html(
+            ", ".join(facts), self.kernels, templates, self.variables, self.diagnostics
+        )
+
+
+def template_signatures(build: Build) -> list[str]:
+    """Returns each kernel template with its parameters, or its name alone if they are not known."""
+    source = details_of(build).source_templates
+    declared = source.kernels if source else ()
+    names = {template.name for template in declared}
+    return [*map(str, declared), *(name for name in build.templates if name not in names)]
+
 
 def details_of(build: Build) -> BuildDetails:
     """Returns the build's details, which it reads from its cache entry on each call."""

@@ -79,6 +79,23 @@ class Module:
     def __repr__(self) -> str:
         return f"<cukiln.Module on GPU {self.device.index}: {', '.join(self)}>"
 
+    def _repr_html_(self) -> str:
+        """Returns the tables that a notebook shows for it."""
+        from cukiln.compiler.build import template_signatures
+        from cukiln.compiler.contents import contents_html
+
+        code, build = self._loaded.code, self.build
+        facts = [f"cukiln.Module on GPU {self.device.index} ({self.device.name})", self.origin]
+        facts += [f"variant {self.variant}"] if self.variant else []
+        facts += ["quick build"] if self.tier == "quick" else []
+        facts += ["from the cache"] if build and build.cached else []
+        if build:
+            templates = template_signatures(build)
+        else:
+            templates = list(map(str, code.templates.kernels)) if code.templates else []
+        diagnostics = build.diagnostics if build else ()
+        return contents_html(", ".join(facts), self.kernels, templates, self.variables, diagnostics)
+
     def __getitem__(self, name: str) -> Kernel:
         """Returns a kernel by its C++ name or its symbol. A namespace may be left out.
 
