@@ -66,6 +66,25 @@ class Report(Result):
     is_survey: bool
     loader: str
 
+    def _repr_html_(self) -> str:
+        """Returns the table that a notebook shows for it."""
+        from cukiln.html_tables import HtmlTable, tables_html
+
+        verdicts = [result.verdict for result in self.results]
+        counts = [f"{verdicts.count(name):,} {name}" for name in VERDICTS if name in verdicts]
+        subject = "cukiln.Report on each generation of GPU" if self.is_survey else "cukiln.Report"
+        results = list(self.results)
+        if not self.is_survey:  # the worst first, since a long table loses its last rows
+            results.sort(key=lambda result: -VERDICTS.index(result.verdict))
+        headings = "GPU", "Target", "Driver", "Verdict", "Reason", "Fix, any one of"
+        table = HtmlTable(headings, list(map(_table_row, results)))
+        return tables_html(f"{subject}: {', '.join(counts)}", [table])
+
+
+def _table_row(result: Result) -> tuple[str | None, ...]:
+    reason = f"{result.reason} [{result.cause}]" if result.cause else result.reason
+    return result.gpu, result.target, result.driver, result.verdict, reason, result.fix
+
 
 class Checker:
     """Judges one image. Modules whose entries have the same headers are judged once, as a rule."""
