@@ -1,6 +1,7 @@
-"""Growth of host and device memory over many launches and many modules."""
+"""Growth of host and device memory over many launches, many calls and many modules."""
 
 import gc
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -11,8 +12,10 @@ import numpy as np
 import torch
 
 import cukiln
+from benchmarks.function import function, operator
 from benchmarks.harness import SAXPY, limit
 from benchmarks.launch import FORMS_SOURCE, Params
+from cukiln.memo import MOST_REMEMBERED
 
 N = 256
 # The allocators round to pages and pools; a leak of one byte a launch would exceed this.
@@ -56,6 +59,20 @@ def main():
 
     measure("rounds of keywords, scalars and structs", other_forms, 300_000)
     measure("launches with a JAX array", lambda: kernel[1, N](1.0, jax_x, y, N), 100_000)
+    scale, jitted = function("scale"), jax.jit(function("twice"))
+    scale_op, lengths = operator("scale"), itertools.count()
+    whole, weight = torch.ones(1 << 16, device="cuda"), x.clone().requires_grad_()
+    measure("calls of a function, in PyTorch", lambda: scale(2.0, x), 1_000_000)
+    measure("calls of a function, through torch.ops", lambda: scale.torch_op(2.0, x), 1_000_000)
+    measure("calls of a custom_op", lambda: scale_op(2.0, x), 1_000_000)
+    measure("calls of a function, for autograd", lambda: scale(2.0, weight), 100_000)
+    measure("calls of a function, in CuPy", lambda: scale(2.0, cupy_x), 1_000_000)
+    measure("calls of a function, under jax.jit", lambda: jitted(jax_x), 1_000_000)
+    measure(
+        "calls of a function, each with a new shape",
+        lambda: scale(2.0, whole[: next(lengths)]),
+        50 * MOST_REMEMBERED,
+    )
     measure(
         "modules loaded, run and dropped",
         lambda: cukiln.jit(SAXPY)["saxpy"][1, N](1.0, x, y, N),

@@ -76,3 +76,18 @@ def test_force_that_is_off_by_a_hundredth_loses_the_energy():
 def test_force_that_numpy_reads_otherwise_is_caught():
     result = run(LIQUID, "--rounds=5", "--force=48 * pow(r, -13) - 49 / 2 * pow(r, -7)")
     assert "the forces differ from NumPy's" in failure(result)
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_fused_norm_trains_as_the_frameworks_own_does(framework):
+    pytest.importorskip(framework)
+    rows = [line.split() for line in success(run(EXAMPLES / "rms_norm", framework)).splitlines()]
+    assert float(rows[-2][1]) < float(rows[1][1]) / 2
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_norm_with_a_wrong_gradient_is_noticed(framework, tmp_path):
+    pytest.importorskip(framework)
+    folder = copied("rms_norm", tmp_path)
+    replace(folder / "rms_norm.cu", " - normalised * mean", "")
+    assert "over the tolerance" in failure(run(folder, framework))
