@@ -57,13 +57,13 @@ def host_tensors_as_cuda(before_view=id):
     """Makes cukiln take host tensors for ones on GPU 0."""
     import torch
 
-    from cukiln.interop.torch import registration
+    from cukiln.interop.torch import allocation
 
     table = _table_that_says_cuda(torch.Tensor.__dlpack_c_exchange_api__, before_view)
     capsule = new_capsule(ctypes.addressof(table), NAMES[0], None)
     with (
         mock.patch.object(torch.Tensor, "__dlpack_c_exchange_api__", capsule),
-        mock.patch.object(registration, "BACKEND", "CPU"),
+        mock.patch.object(allocation, "BACKEND", "CPU"),
         mock.patch.dict(launcher.frameworks, clear=True),  # it remembers each type's table
         mock.patch.dict(launcher.stream_sources, clear=True),
     ):

@@ -6,34 +6,34 @@ from functools import partial
 from typing import Any
 
 from cukiln.operators.definition import Definition
-from cukiln.operators.plans import Plan, Run, array_positions, planned
-from cukiln.operators.rules import picker
+from cukiln.operators.inputs import array_positions
+from cukiln.operators.plans import Plan, plan_finder
+from cukiln.operators.unrolling import Run, Unroller
 from cukiln.runtime.arguments.buffer import Buffer
 from cukiln.runtime.arguments.layouts import ArrayLayout
 
-# Given a layout and whether it starts as zeros, returns what makes such an array beside another.
-Allocator = Callable[[ArrayLayout, bool], Callable[[Any], Any]]
+# Given a layout and whether to start with zeros, returns a function that makes such an array.
+Allocator = Callable[[ArrayLayout, bool], Callable[[], Any]]
 
 
-def run_for_buffers(definition: Definition, example: Sequence[object]) -> Run:
-    def allocator(layout: ArrayLayout, _: bool) -> Callable[[Any], Buffer]:
-        return lambda beside: Buffer(layout.shape, layout.dtype.name, beside.device)
+def run_on_buffers(definition: Definition) -> Run:
+    def maker_of(layout: ArrayLayout, _: bool) -> Callable[[], Buffer]:
+        return partial(Buffer, layout.shape, layout.dtype.name, definition.kernel.device)
 
-    return run_for_dense(definition, example, allocator)
+    return run_on_dense(definition, maker_of)
 
 
-def run_for_cupy(definition: Definition, example: Sequence[object]) -> Run:
+def run_in_cupy(definition: Definition) -> Run:
     cupy = sys.modules["cupy"]
-    arrays_in = picker(array_positions(definition, example))
 
-    def allocator(layout: ArrayLayout, is_zeroed: bool) -> Callable[[Any], Any]:
-        make, dtype = cupy.zeros if is_zeroed else cupy.empty, cupy.dtype(layout.dtype.name)
-        return lambda _: make(layout.shape, dtype)
+    def maker_of(layout: ArrayLayout, is_zeroed: bool) -> Callable[[], Any]:
+        dtype = cupy.dtype(layout.dtype.name)
+        return partial(cupy.zeros if is_zeroed else cupy.empty, layout.shape, dtype)
 
-    run_dense = run_for_dense(definition, example, allocator)
+    run_dense = run_on_dense(definition, maker_of)
 
     def run(*inputs: Any) -> Any:
-        arrays = arrays_in(inputs)
+        arrays = [inputs[at] for at in array_positions(definition, inputs)]
         with arrays[0].device:
             if all(array.flags.c_contiguous for array in arrays):
                 return run_dense(*inputs)
@@ -42,28 +42,23 @@ def run_for_cupy(definition: Definition, example: Sequence[object]) -> Run:
     return run
 
 
-def run_for_dense(definition: Definition, example: Sequence[object], allocator: Allocator) -> Run:
-    """Returns what runs the calls that have the example's types, and contiguous arrays."""
-    first_array, count = array_positions(definition, example)[0], len(definition.outputs)
-    in_kernel_order = definition.in_kernel_order
+def run_on_dense(definition: Definition, maker_of: Allocator) -> Run:
+    """Returns what runs a call whose arrays are contiguous, and returns its outputs."""
 
-    def prepare(plan: Plan) -> Run:
-        launch, derived = plan.launch, plan.derived
-        makers = [
-            allocator(layout, key in definition.zeroed) for key, layout in plan.allocated.items()
-        ]
+    def prepare(plan: Plan) -> tuple[object, ...]:
+        makers = (
+            maker_of(each, name in definition.zeroed) for name, each in plan.allocated.items()
+        )
+        return plan.launch, *plan.derived, *makers
 
-        def run(*inputs: object) -> Any:
-            made, beside = [], inputs[first_array]
-            for make in makers:
-                made.append(make(beside))
-            if launch:
-                launch(*in_kernel_order((*inputs, *derived, *made)))
-            return made[0] if count == 1 else tuple(made[:count]) or None
-
-        return run
-
-    return planned(definition, example, prepare)
+    code = Unroller(definition)
+    lines = [
+        f"launch, {code.listed(definition.rules)} = find_plan({code.inputs})",
+        *code.for_each("{0} = {0}()", definition.allocated),
+        f"if launch: launch({code.listed(definition.parameters)})",
+        code.returned(definition.outputs),
+    ]
+    return code.function(lines, {"find_plan": plan_finder(definition, prepare)})
 
 
 def dense_inputs(
@@ -85,10 +80,3 @@ def run_on_copies(
         if dense[at] is not inputs[at]:
             inputs[at][...] = dense[at]
     return outputs
-
-
-def with_mutated(outputs: Any, inputs: Sequence[Any], positions: Sequence[int]) -> Any:
-    """Adds those inputs to the outputs, which are None, one array or a tuple, as is the result."""
-    several = outputs if isinstance(outputs, tuple) else () if outputs is None else (outputs,)
-    results = *several, *(inputs[at] for at in positions)
-    return results[0] if len(results) == 1 else results

@@ -11,11 +11,12 @@ from weakref import WeakValueDictionary
 
 from cukiln.errors import ArgumentError
 from cukiln.interop import eager
+from cukiln.memo import Memo
 from cukiln.operators.definition import Definition
 from cukiln.operators.inputs import library_of
 from cukiln.operators.parameters import name_of
-from cukiln.operators.plans import Run
 from cukiln.operators.rules import definition_error, require_qualified
+from cukiln.operators.unrolling import Run
 from cukiln.runtime.launch.kernel import Kernel
 
 if TYPE_CHECKING:
@@ -94,7 +95,10 @@ class Function:
     def __init__(self, definition: Definition, name: str | None) -> None:
         self._definition, self._inputs = definition, tuple(definition.inputs)
         self._mutated = tuple(definition.positions_of(definition.mutated))
-        self._runs: dict[tuple[type, ...], Run] = {}  # by the inputs' types
+        self._output_count = len(definition.outputs)
+        self._libraries: dict[tuple[type, ...], str] = {}  # by the inputs' types
+        self._runs: dict[str, Run] = Memo(self._run_in)  # by the library
+        self._run: Run = self._run_in_any_library  # until PyTorch's shortcut goes before it
         self._in_torch: TorchFunction | None = None
         self._token = os.urandom(6).hex()
         _functions[self._token] = self
@@ -131,10 +135,17 @@ class Function:
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
             _register_while_tracing(self._token)
             operator = getattr(getattr(torch.ops, self._namespace), self._operator_name)
-            return eager.with_mutated(operator(*inputs), inputs, self._mutated)
-        if (run := self._runs.get(types := tuple(map(type, inputs)))) is None:
-            run = self._runs[types] = self._run_for(inputs)
-        return run(*inputs)
+            results = operator(*inputs)
+        else:
+            results = self._run(*inputs)
+        return self._with_updated(results, inputs) if self._mutated else results
+
+    def _with_updated(self, results: Any, inputs: tuple[Any, ...]) -> Any:
+        """Adds the updated inputs to the outputs. JAX has done so itself, with new arrays."""
+        arrays = results if isinstance(results, tuple) else () if results is None else (results,)
+        if len(arrays) == self._output_count:
+            arrays = *arrays, *(inputs[position] for position in self._mutated)
+        return arrays[0] if len(arrays) == 1 else arrays
 
     def _in_order(self, inputs: tuple[Any, ...], by_name: dict[str, Any]) -> tuple[Any, ...]:
         rest = self._inputs[len(inputs) :]
@@ -148,21 +159,19 @@ class Function:
             fix="pass each of them once, and leave out what the function computes or allocates",
         )
 
-    def _run_for(self, inputs: tuple[Any, ...]) -> Run:
-        """Returns what runs the calls whose inputs have these types."""
-        library = library_of(self._definition, inputs)
-        if library == "JAX":
-            from cukiln.interop import jax
+    def _run_in_any_library(self, *inputs: Any) -> Any:
+        if (library := self._libraries.get(types := tuple(map(type, inputs)))) is None:
+            library = self._libraries[types] = library_of(self._definition, inputs)
+        return self._runs[library](*inputs)
 
-            return jax.run_for(self._definition, inputs)
+    def _run_in(self, library: str) -> Run:
+        if library == "JAX":
+            from cukiln.interop.jax import run_in_jax
+
+            return run_in_jax(self._definition)
         if library == "PyTorch":
-            run = self._torch_function().run_for(inputs)
-        else:
-            run_for = eager.run_for_cupy if library == "CuPy" else eager.run_for_buffers
-            run = run_for(self._definition, inputs)
-        if not (mutated := self._mutated):
-            return run
-        return lambda *inputs: eager.with_mutated(run(*inputs), inputs, mutated)
+            return self._torch_function().dispatch
+        return (eager.run_in_cupy if library == "CuPy" else eager.run_on_buffers)(self._definition)
 
     def _torch_function(self) -> "TorchFunction":
         from cukiln.interop.torch.function import TorchFunction
@@ -171,6 +180,7 @@ class Function:
             if not self._in_torch:
                 name = f"{self._namespace}::{self._operator_name}"
                 self._in_torch = TorchFunction(name, self._definition)
+                self._run = self._in_torch.shortcut(self._run_in_any_library)
             return self._in_torch
 
 

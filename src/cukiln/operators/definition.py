@@ -9,7 +9,7 @@ from cukiln.errors import nearest
 from cukiln.loader.templates.kernel import kernel_for
 from cukiln.operators.gradients import Backward
 from cukiln.operators.parameters import declaration_of, items_of
-from cukiln.operators.rules import Rule, definition_error, picker
+from cukiln.operators.rules import Rule, definition_error
 from cukiln.runtime.arguments.keywords import python_name
 from cukiln.runtime.launch.kernel import Kernel
 
@@ -39,7 +39,6 @@ class Definition:
         zeroed: Those of the allocated arrays that start as zeros.
         rules: The rule for each parameter that is not an input.
         settings: The rule for each argument of `Kernel.configure`.
-        in_kernel_order: Puts a call's values in the order of the kernel's parameters.
     """
 
     def __init__(
@@ -85,7 +84,6 @@ class Definition:
             self.rules[key] = Rule(name, key, rule, self.names)
             self.names.append(key)
         self.settings = {key: Rule(name, key, rule, self.names) for key, rule in settings.items()}
-        self.in_kernel_order = picker(self.positions_of(self.parameters))
         self.backward = Backward(name, backward, self.inputs, self.arrays, self.outputs)
 
     def _by_name(self, what: str, rules: object) -> dict[str, Any]:
@@ -129,6 +127,9 @@ class Definition:
         """Returns where those parameters are among a call's values."""
         return [self.names.index(name) for name in names]
 
+    def in_kernel_order(self, values: Sequence[object]) -> list[object]:
+        return [values[position] for position in self.positions_of(self.parameters)]
+
     @property
     def needed_for_outputs(self) -> set[str]:
         """The parameters that the outputs' shapes and dtypes may depend on.
@@ -156,4 +157,4 @@ class Definition:
 
 def is_empty(grid: Any) -> bool:
     """Tells whether there is nothing to launch, as for an empty array."""
-    return 0 in grid if isinstance(grid, (tuple, list)) else bool(grid == 0)
+    return bool(grid == 0) or (isinstance(grid, (tuple, list)) and 0 in grid)

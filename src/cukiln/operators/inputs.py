@@ -34,11 +34,20 @@ def library_of(definition: Definition, inputs: Sequence[object]) -> str:
             fix = "pass a GPU array of PyTorch, JAX or CuPy, a cukiln.Buffer or None"
             raise _input_error(definition, f"{name} is {described(value)}, and no array", fix)
     if not first_of:
-        raise _input_error(definition, "every array is None", "pass at least one GPU array")
+        raise no_array_error(definition)
     if len(first_of) > 1:
         owners = ", and ".join(f"{name} is {library}'s" for library, name in first_of.items())
         raise _input_error(definition, f"its arrays mix libraries: {owners}", _SHARING_FIX)
     return next(iter(first_of))
+
+
+def array_positions(definition: Definition, inputs: Sequence[object]) -> list[int]:
+    """Returns where the arrays are among the inputs. None, for a null pointer, is no array."""
+    return [at for at in definition.positions_of(definition.arrays) if inputs[at] is not None]
+
+
+def no_array_error(definition: Definition) -> ArgumentError:
+    return _input_error(definition, "every array is None", "pass at least one GPU array")
 
 
 def host_array_error(definition: Definition, name: str) -> ArgumentError:

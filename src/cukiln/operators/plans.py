@@ -1,20 +1,17 @@
 """Works out a call of a `function` from the shapes, dtypes and numbers that it is given."""
 
-import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from cukiln.loader.templates.kernel import kernel_for
 from cukiln.memo import MOST_REMEMBERED
 from cukiln.operators.definition import UNKNOWN, Definition, is_empty
-from cukiln.operators.rules import Rule, definition_error, picker
+from cukiln.operators.inputs import array_positions, no_array_error
+from cukiln.operators.rules import Rule, definition_error
+from cukiln.operators.unrolling import Run, Unroller
 from cukiln.runtime.arguments.layouts import ArrayLayout, DType, dtype_name, layout_of_array
 from cukiln.runtime.launch.kernel import Kernel
 from cukiln.runtime.native.launcher import Launch
-
-Run = Callable[..., Any]  # it takes a call's inputs, by position
-
-_shape_and_dtype = operator.attrgetter("shape", "dtype")
 
 
 class Plan(NamedTuple):
@@ -35,34 +32,31 @@ class Plan(NamedTuple):
     launch: Launch | None
 
 
-def planned(
-    definition: Definition, example: Sequence[object], prepare: Callable[[Plan], Run]
-) -> Run:
-    """Returns a function that runs the calls whose inputs have the same types as the example.
+def plan_finder(definition: Definition, prepare: Callable[[Plan], object]) -> Run:
+    """Returns a function of a call's inputs, which gives what `prepare` made of the call's plan.
 
-    `prepare` turns a plan into what runs it. That is remembered for each set of shapes, dtypes and
-    numbers that a rule can see.
+    That is remembered under all that a rule or a template can see of the inputs.
     """
+    known: dict[object, object] = {}
+
+    def remember(key: object, *inputs: object) -> object:
+        if len(known) >= MOST_REMEMBERED:
+            known.clear()
+        return known.setdefault(key, prepare(plan_for(definition, inputs)))
+
     rules = *definition.rules.values(), *definition.settings.values()
-    seen = {name for rule in rules for name in rule.needs} - {*definition.arrays}
-    arrays_in = picker(array_positions(definition, example))
-    numbers_in = picker([at for at, name in enumerate(definition.inputs) if name in seen])
-    runs: dict[object, Run] = {}
-
-    def run(*inputs: object) -> Any:
-        key = numbers_in(inputs), *map(_shape_and_dtype, arrays_in(inputs))
-        if (known := runs.get(key)) is None:
-            if len(runs) >= MOST_REMEMBERED:
-                runs.clear()
-            known = runs[key] = prepare(plan_for(definition, inputs))
-        return known(*inputs)
-
-    return run
-
-
-def array_positions(definition: Definition, inputs: Sequence[object]) -> list[int]:
-    """Returns where the arrays are among the inputs. None, for a null pointer, is no array."""
-    return [at for at in definition.positions_of(definition.arrays) if inputs[at] is not None]
+    numbers = [name for name in definition.inputs if name not in definition.arrays]
+    seen = [name for name in numbers if any(name in rule.needs for rule in rules)]
+    typed = [name for name in numbers if name in seen or not definition.parameters[name].dtype]
+    code = Unroller(definition)
+    key = [
+        *code.for_each("{0} is not None and {0}.shape", definition.arrays),
+        *code.for_each("{0} is not None and {0}.dtype", definition.arrays),
+        *code.for_each("{0}", seen),
+        *code.for_each("type({0})", typed),
+    ]
+    lines = [f"key = {', '.join(key)}", f"return known.get(key) or remember(key, {code.inputs})"]
+    return code.function(lines, {"known": known, "remember": remember})
 
 
 def plan_for(definition: Definition, inputs: Sequence[object]) -> Plan:
@@ -87,7 +81,9 @@ def plan_for(definition: Definition, inputs: Sequence[object]) -> Plan:
 def values_for(definition: Definition, inputs: Sequence[Any], needed: Collection[str]) -> list[Any]:
     """Runs the `needed` rules, and returns the call's values with a layout for each array."""
     values = list(inputs)
-    for position in array_positions(definition, inputs):
+    if not (arrays := array_positions(definition, inputs)):
+        raise no_array_error(definition)
+    for position in arrays:
         values[position] = layout_of_array(inputs[position])
     for key, rule in definition.rules.items():
         value = _run(definition, key, rule, values) if key in needed else UNKNOWN
@@ -104,7 +100,7 @@ def _run(definition: Definition, what: str, rule: Rule, values: Sequence[object]
     try:
         return rule(values)
     except Exception as error:
-        given = ", ".join(map("{}={!r}".format, rule.needs, rule.pick(values)))
+        given = ", ".join(map("{}={!r}".format, rule.needs, rule.arguments_in(values)))
         error.add_note(f"In the rule for {what} of {definition.name}, with {given or 'nothing'}")
         raise
 

@@ -3,13 +3,10 @@
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 from types import FunctionType
 from typing import Any
 
 from cukiln.errors import InputError, nearest
-
-Picker = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class Rule:
@@ -20,7 +17,6 @@ class Rule:
     Attributes:
         needs: The names that it asks for.
         function: Gives its result from just those values, by position.
-        pick: Picks those values from all the known ones.
     """
 
     def __init__(self, operator: str, what: str, definition: Any, known: Sequence[str]) -> None:
@@ -29,17 +25,13 @@ class Rule:
         self.function: Callable[..., Any] = (
             (lambda: definition) if self.is_constant else _by_position(definition, self.needs)
         )
-        self.pick = picker([known.index(name) for name in self.needs])
+        self._positions = [known.index(name) for name in self.needs]
 
     def __call__(self, values: Sequence[Any]) -> Any:
-        return self.function(*self.pick(values))
+        return self.function(*self.arguments_in(values))
 
-
-def picker(positions: Sequence[int]) -> Picker:
-    """Returns a function that picks those items of a sequence, and runs no Python to do so."""
-    if len(positions) > 1:
-        return itemgetter(*positions)
-    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+    def arguments_in(self, values: Sequence[Any]) -> list[Any]:
+        return [values[position] for position in self._positions]
 
 
 def _names_in(operator: str, what: str, function: Any, known: Sequence[str]) -> list[str]:

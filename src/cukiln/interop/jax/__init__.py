@@ -1,6 +1,5 @@
 """Runs a `function` on JAX's arrays, as a call through XLA's foreign function interface."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,32 +9,36 @@ from cukiln.interop.jax.derivatives import differentiable
 from cukiln.interop.jax.ffi import launch
 from cukiln.operators.definition import Definition
 from cukiln.operators.inputs import host_array_error
-from cukiln.operators.plans import Plan, Run, array_positions, planned
+from cukiln.operators.plans import Plan, plan_finder
+from cukiln.operators.unrolling import Run
 
 PLATFORM = "gpu"
 
 
-def run_for(definition: Definition, example: Sequence[object]) -> Run:
-    """Returns what runs the calls whose inputs have the same types as the example."""
-    array_names = [definition.inputs[at] for at in array_positions(definition, example)]
+def run_in_jax(definition: Definition) -> Run:
+    """Returns what runs a call, and gives its outputs and its updated inputs."""
 
-    def prepare(plan: Plan) -> Run:
+    def jitted(plan: Plan) -> Any:
+        """It is jitted so that a call outside `jax.jit` is also traced only once."""
+
         def call(constants: tuple[tuple[str, object], ...], _: str, arrays: dict[str, Any]) -> Any:
-            others = dict(constants)
-            forward = partial(launch, definition, plan, others)
-            results = differentiable(definition, forward, others)(arrays)
-            return results[0] if len(results) == 1 else results
+            forward = partial(launch, definition, plan, dict(constants))
+            return differentiable(definition, forward, dict(constants))(arrays)
 
         call.__name__ = definition.name  # which JAX shows in its traces and profiles
-        # Jitted, so that a call outside `jax.jit` is also traced only once.
-        return partial(run, jax.jit(call, static_argnums=(0, 1)))
+        return jax.jit(call, static_argnums=(0, 1))
 
-    def run(jitted: Run, *inputs: Any) -> Any:
-        by_name = dict(zip(definition.inputs, inputs, strict=True))
-        arrays = {name: _on_gpu(definition, name, by_name.pop(name)) for name in array_names}
-        return jitted(tuple(by_name.items()), repr(by_name), arrays)  # the text tells -0.0 from 0.0
+    find_jitted = plan_finder(definition, jitted)
 
-    return planned(definition, example, prepare)
+    def run(*inputs: Any) -> Any:
+        constants = dict(zip(definition.inputs, inputs, strict=True))
+        given = [name for name in definition.arrays if constants[name] is not None]
+        arrays = {name: _on_gpu(definition, name, constants.pop(name)) for name in given}
+        # The text tells 0.0 from -0.0, which are equal.
+        results = find_jitted(*inputs)(tuple(constants.items()), repr(constants), arrays)
+        return results[0] if len(results) == 1 else results
+
+    return run
 
 
 def _on_gpu(definition: Definition, name: str, array: Any) -> Any:

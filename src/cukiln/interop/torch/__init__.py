@@ -51,7 +51,7 @@ def custom_op(
         backward=backward,
     )
     rules = TensorRules(definition)
-    operator = register(name, definition, rules.run, rules.run_fake)
+    operator = register(name, definition, rules.unrolled(), rules.run_fake)
     if definition.backward.is_given:
         autograd = Autograd(definition)
         operator.register_autograd(autograd.compute, setup_context=autograd.save)

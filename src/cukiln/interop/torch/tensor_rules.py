@@ -1,33 +1,30 @@
 """Runs a `custom_op`. Its rules see the tensors themselves, so they are run at every call."""
 
-from collections.abc import Collection, Sequence
+import operator
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 
+from cukiln.errors import ArgumentError
+from cukiln.interop.torch.allocation import maker_of
+from cukiln.loader.templates.kernel import kernel_for
+from cukiln.memo import MOST_REMEMBERED
 from cukiln.operators.definition import UNKNOWN, Definition, is_empty
-from cukiln.operators.rules import definition_error, picker
+from cukiln.operators.inputs import array_positions
+from cukiln.operators.rules import Rule, definition_error
+from cukiln.operators.unrolling import Run, Unroller
 from cukiln.runtime.arguments.layouts import ArrayLayout, DType, layout_of_array
+from cukiln.runtime.launch.kernel import Kernel
 
 
 class TensorRules:
     """Computes the derived parameters and the outputs of one operator, and launches its kernel."""
 
     def __init__(self, definition: Definition) -> None:
-        self._definition, self._kernel = definition, definition.kernel
-        self._steps = [
-            (rule.function, rule.pick, key if key in definition.outputs else None)
-            for key, rule in definition.rules.items()
-        ]
-        self._tensors_in = picker(definition.positions_of(definition.arrays))
-        self._outputs_in = picker(definition.positions_of(definition.outputs))
-        self._grid, self._block = (definition.settings[key] for key in ("grid", "block"))
-        self._has_more_settings = len(definition.settings) > 2
-        # By an output's name. If a template decides, the key also has the inputs' types.
-        self._dtypes: dict[object, Any] = {}
-        self._open_outputs = {
-            key for key in definition.outputs if not definition.parameters[key].dtype
-        }
+        self._definition = definition
+        self._makers: dict[object, Callable[[], Any]] = {}  # by the output, its shape and `types`
+        self._kernels: dict[object, Kernel] = {}  # by `types`, the last that a template chose
         for key in definition.outputs:
             if definition.rules[key].is_constant and torch.is_tensor(definition.rules[key](())):
                 evidence = f"The output {key} would be one and the same tensor at every call."
@@ -35,62 +32,99 @@ class TensorRules:
                     definition.name, evidence, "give a function that makes a new one"
                 )
 
-    def run(self, *inputs: Any) -> Any:
-        values = [*inputs]
-        for function, pick, output in self._steps:
-            value = function(*pick(values))
-            values.append(self._output(output, value, values) if output else value)
-        grid = self._grid.function(*self._grid.pick(values))
-        if not is_empty(grid):
-            if self._has_more_settings:
-                settings = {key: rule(values) for key, rule in self._definition.settings.items()}
-                launch = self._kernel.configure(**settings)
-            else:
-                launch = self._kernel[grid, self._block.function(*self._block.pick(values))]
-            launch(*self._definition.in_kernel_order(values))
-        outputs = self._outputs_in(values)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+    def unrolled(self) -> Run:
+        """Returns what runs a call on real tensors.
 
-    def run_fake(self, *inputs: Any) -> Any:
-        values, needed = [*inputs], self._definition.needed_for_outputs
-        for key, rule in self._definition.rules.items():
+        In it, `types` are those of the inputs that a template deduces from.
+        """
+        definition, code = self._definition, Unroller(self._definition)
+        names = {
+            "SHAPES": {tuple, torch.Size},
+            "is_empty": is_empty,
+            "ArgumentError": ArgumentError,
+        }
+        names |= {"makers": self._makers, "output": self._output}
+        names |= {"kernels": self._kernels, "choose": self._choose}
+
+        def result_of(rule: Rule) -> str:
+            names[function := f"rule{len(names)}"] = rule.function
+            return f"{function}({code.listed(rule.needs)})"
+
+        deducing = {key for key in definition.inputs if not definition.parameters[key].dtype}
+        types = code.for_each("{0} is not None and {0}.dtype, ", deducing & {*definition.arrays})
+        types += code.for_each("type({0}), ", deducing - {*definition.arrays})
+        lines = [f"types = ({''.join(types)})"]
+        for at, (key, rule) in enumerate(definition.rules.items(), len(definition.inputs)):
+            lines.append(f"{(value := code.variable(key))} = {result_of(rule)}")
+            if key in definition.outputs:
+                earlier = code.listed(definition.names[:at])
+                lines += [
+                    f"make = type({value}) in SHAPES and makers.get(({at}, {value}, types))",
+                    f"if make: {value} = make()",
+                    f"else: {value} = output({value}, ({earlier}), types)",
+                ]
+        lines += (f"{key} = {result_of(rule)}" for key, rule in definition.settings.items())
+        launch = f".configure({', '.join(f'{key}={key}' for key in definition.settings)})"
+        launch = "[grid, block]" if len(definition.settings) == 2 else launch
+        arguments = f"({code.listed(definition.parameters)})"
+        lines += [
+            "if not is_empty(grid):",
+            f"    try: kernels[types]{launch}{arguments}",
+            "    except (KeyError, ArgumentError): pass",  # it was chosen for other arguments
+            f"    else: {code.returned(definition.outputs)}",
+            f"    choose({arguments}, types){launch}{arguments}",
+        ]
+        return code.function([*lines, code.returned(definition.outputs)], names)
+
+    def run_fake(self, *inputs: Any) -> list[Any]:
+        definition = self._definition
+        arrays = array_positions(definition, inputs)
+        device = inputs[arrays[0]].device if arrays else f"cuda:{definition.kernel.device.index}"
+        values, needed = [*inputs], definition.needed_for_outputs
+        for key, rule in definition.rules.items():
             value = rule(values) if key in needed else UNKNOWN
-            is_output = key in self._definition.outputs
-            values.append(self._output(key, value, values) if is_output else value)
-        outputs = self._outputs_in(values)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+            if key in definition.outputs and not torch.is_tensor(value):
+                layout = self._layout_of(value, values)
+                value = torch.empty(layout.shape, dtype=getattr(torch, layout.dtype), device=device)
+            values.append(value)
+        return [values[at] for at in definition.positions_of(definition.outputs)]
 
-    def _output(self, key: str, result: Any, values: list[Any]) -> Any:
-        """Returns an output, for which its rule gave a shape or a tensor."""
+    def _choose(self, arguments: Sequence[object], types: object) -> Kernel:
+        kernel = self._kernels[types] = kernel_for(self._definition.kernel, arguments)
+        return kernel
+
+    def _output(self, result: Any, earlier: Sequence[Any], types: object) -> Any:
+        """Returns the output after the `earlier` values, whose rule gave a shape or a tensor."""
         if isinstance(result, torch.Tensor):
-            return self._own_tensor(key, result, values)
-        known_as: object = key
-        if key in self._open_outputs:
-            known_as = key, *[getattr(value, "dtype", type(value)) for value in values]
-        if (dtype := self._dtypes.get(known_as)) is None:
-            dtype = self._dtypes[known_as] = self._dtype_for(key, result, values)
-        for tensor in self._tensors_in(values):
-            if tensor is not None:
-                return tensor.new_empty(result, dtype=dtype)
-        return torch.empty(result, dtype=dtype, device=f"cuda:{self._kernel.device.index}")
+            return self._own_tensor(self._definition.names[len(earlier)], result, earlier)
+        key = len(earlier), _shape_of(result), types
+        if not (make := self._makers.get(key)):
+            if len(self._makers) >= MOST_REMEMBERED:
+                self._makers.clear()
+            layout = self._layout_of([operator.index(extent) for extent in key[1]], earlier)
+            make = self._makers[key] = maker_of(self._definition.kernel.device.index, layout)
+        return make()
 
-    def _own_tensor(self, key: str, tensor: Any, values: Sequence[Any]) -> Any:
-        for other in values:
+    def _own_tensor(self, key: str, tensor: Any, others: Sequence[Any]) -> Any:
+        for other in others:
             if isinstance(other, torch.Tensor) and torch._C._is_alias_of(tensor, other):
                 evidence = f"The output {key} shares its memory with another of its tensors."
                 raise definition_error(self._definition.name, evidence, "return a new tensor")
         return tensor.detach() if tensor.requires_grad else tensor
 
-    def _dtype_for(self, key: str, shape: Any, values: Sequence[Any]) -> Any:
-        definition = self._definition
-        known = [layout_of_array(value) if torch.is_tensor(value) else value for value in values]
-        known.append(
-            ArrayLayout(tuple(shape) if isinstance(shape, Collection) else (shape,), DType())
-        )
-        known += [UNKNOWN] * (len(definition.names) - len(known))
-        if (dtype := getattr(torch, definition.dtype_of(key, known), None)) is None:
+    def _layout_of(self, shape: Any, earlier: Sequence[Any]) -> ArrayLayout:
+        """Returns the layout of the output after the `earlier` values, whose rule gave a shape."""
+        definition, key = self._definition, self._definition.names[len(earlier)]
+        values = [layout_of_array(value) if torch.is_tensor(value) else value for value in earlier]
+        values.append(ArrayLayout(_shape_of(shape), DType()))
+        values += [UNKNOWN] * (len(definition.names) - len(values))
+        if not hasattr(torch, dtype := definition.dtype_of(key, values)):
             evidence = f"A shape is not enough for the output {definition.parameters[key].text}."
             raise definition_error(
                 definition.name, evidence, "have its function return a new tensor"
             )
-        return dtype
+        return ArrayLayout(_shape_of(shape), DType(dtype))
+
+
+def _shape_of(extents: Any) -> tuple[Any, ...]:
+    return tuple(extents) if isinstance(extents, Collection) else (extents,)

@@ -8,8 +8,8 @@ import torch
 from cukiln.interop.torch.backward import Autograd
 from cukiln.interop.torch.derivatives import forward_mode_error
 from cukiln.operators.definition import Definition
-from cukiln.operators.plans import Run
 from cukiln.operators.rules import definition_error
+from cukiln.operators.unrolling import Run
 
 
 def run_item_by_item(
