@@ -3,6 +3,7 @@
 import copy
 import io
 
+import numpy as np
 import pytest
 from support.functions import (
     SIZES,
@@ -54,6 +55,7 @@ def test_values_match_for_each_dtype(torch, randn, dtype):
     wave = define_wave()
     torch.testing.assert_close(wave(0.5, x, w), expected)
     torch.testing.assert_close(wave(w=w.T, a=0.5, x=x.T), expected.T)
+    torch.testing.assert_close(wave(np.float32(0.5), x, w), expected)
     with torch.inference_mode():
         torch.testing.assert_close(wave.torch_op(0.5, x, w), expected)
     wide = torch.promote_types(x.dtype, torch.float32)
@@ -80,6 +82,12 @@ def test_gradcheck_and_opcheck_pass(torch, randn):
     ]
     for function, inputs in cases:
         assert set(torch.library.opcheck(function.torch_op, inputs).values()) == {"SUCCESS"}
+
+
+def test_lazily_negated_view_gets_its_values(torch, randn):
+    both, x = define_both(), randn(8)
+    for call in (both, both, both.torch_op):
+        torch.testing.assert_close(call(x._neg_view())[0], -2 * x)
 
 
 def test_update_in_place_is_returned_and_autograd_notices_it(torch, randn):
@@ -134,6 +142,16 @@ def test_compiled_code_tells_two_functions_apart(torch, randn):
     for slope in (5, 7):
         both = define_both(lambda grad_y, slope=slope: {"x": slope * grad_y})
         assert torch.autograd.grad(compiled(both, x).sum(), x)[0].tolist() == [slope] * 4
+
+
+def test_compiler_stays_out_of_an_operator_that_runs_eagerly(torch, randn):
+    frames, operator = [], define_both().torch_op
+    eagerly = torch.compiler.disable(lambda x: operator(x)[0], recursive=False)
+    compiled = torch.compile(lambda x: eagerly(x), backend="eager")
+    x = randn(4, 3)
+    with torch._dynamo.convert_frame.register_bytecode_hook(lambda code, _: frames.append(code)):
+        torch.testing.assert_close((compiled(x), compiled(x.T)), (2 * x, 2 * x.T))
+    assert frames and all(code.co_filename == __file__ for code in frames)
 
 
 def test_function_may_be_defined_before_pytorch_is_imported(standin):

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from cukiln.interop.eager import run_on_dense
@@ -38,6 +39,7 @@ class TorchFunction:
 
     def dispatch(self, *inputs: Any) -> Any:
         """Runs a call through the operator."""
+        inputs = tuple(value.item() if isinstance(value, np.generic) else value for value in inputs)
         if torch._C._are_functorch_transforms_active():
             # The cast comes first, so that the backward is given what the kernel was.
             return self._under_transforms(*cast_inputs(self._definition, inputs))

@@ -4,6 +4,8 @@ A call is plain if no part of PyTorch has to see it: it needs no gradient, nothi
 transforming it, and its tensors are contiguous.
 """
 
+from typing import cast
+
 import torch
 from torch.autograd import forward_ad
 
@@ -60,9 +62,8 @@ def plain_or(
         "    except ArgumentError: pass",  # the dispatcher resolves a lazily conjugated view
         f"return otherwise({keys}{code.inputs})",
     ]
-    return code.function(
-        lines, _NAMES | modes | {"run_dense": run_dense, "otherwise": otherwise}, keys
-    )
+    names = _NAMES | modes | {"run_dense": run_dense, "otherwise": otherwise}
+    return _never_compiled(code.function(lines, names, keys))
 
 
 def dense_or(otherwise: Run, definition: Definition, run_dense: Run) -> Run:
@@ -70,4 +71,14 @@ def dense_or(otherwise: Run, definition: Definition, run_dense: Run) -> Run:
     code = Unroller(definition)
     is_strided = " or ".join(code.for_each(_IS_STRIDED, definition.arrays)) or "False"
     lines = [f"return (otherwise if {is_strided} else run_dense)({code.inputs})"]
-    return code.function(lines, {"run_dense": run_dense, "otherwise": otherwise})
+    return _never_compiled(code.function(lines, {"run_dense": run_dense, "otherwise": otherwise}))
+
+
+def _never_compiled(run: Run) -> Run:
+    """Keeps torch.compile out of a function and all that it calls, when it is run eagerly."""
+    frames = torch._C._dynamo.eval_frame
+    if not hasattr(frames, "set_code_exec_strategy"):  # before 2.7, when it took a slow wrapper
+        return cast(Run, torch._disable_dynamo(run))
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(run.__code__, frames._FrameExecStrategy(skip, skip))
+    return run
