@@ -38,7 +38,7 @@ class DeclaredParameter(NamedTuple):
     is_const: bool
 
 
-class Declaration(NamedTuple):
+class DeclaredKernel(NamedTuple):
     """A kernel's signature as text, and its parameters by the names that Python can write."""
 
     signature: str
@@ -50,7 +50,7 @@ def name_of(kernel: Kernel) -> str:
     return overloads.name if overloads else kernel.info.name
 
 
-def declaration_of(operator: str, kernel: Kernel, named: Collection[str]) -> Declaration:
+def declaration_of(operator: str, kernel: Kernel, named: Collection[str]) -> DeclaredKernel:
     """Returns what all the kernel's overloads agree on. Only those with the `named` ones count."""
     overloads = overloads_of(kernel)
     compiled, templates = overloads.declarations() if overloads else ([kernel.info], [])
@@ -65,7 +65,7 @@ def declaration_of(operator: str, kernel: Kernel, named: Collection[str]) -> Dec
         raise definition_error(operator, evidence, 'choose one, as in module["scale(float*, int)"]')
     signature, parameters = fitting[0]
     merged = {name: _merged([each.parameters[name] for each in fitting]) for name in parameters}
-    return Declaration(signature, merged)
+    return DeclaredKernel(signature, merged)
 
 
 def items_of(parameter: Parameter) -> Parameter:
@@ -73,14 +73,14 @@ def items_of(parameter: Parameter) -> Parameter:
     return parameter.fields[0] if is_accessor(parameter) else parameter
 
 
-def _of_compiled(operator: str, info: KernelInfo) -> Declaration:
+def _of_compiled(operator: str, info: KernelInfo) -> DeclaredKernel:
     if any(parameter.dtype in SIZE_ONLY_DTYPES for parameter in info.parameters):
         raise _unknown_error(operator, info.signature)
     parameters = [(each.name, _declared(str(each), items_of(each))) for each in info.parameters]
     return _by_name(operator, info.signature, parameters)
 
 
-def _of_template(operator: str, candidate: Candidate) -> Declaration:
+def _of_template(operator: str, candidate: Candidate) -> DeclaredKernel:
     template, bindings = candidate
     if any("..." in item.type for item in template.items):
         raise _unknown_error(operator, str(template))
@@ -108,11 +108,11 @@ def _declared(text: str, parameter: Parameter) -> DeclaredParameter:
 
 def _by_name(
     operator: str, signature: str, parameters: Sequence[tuple[str, DeclaredParameter]]
-) -> Declaration:
+) -> DeclaredKernel:
     by_name = {python_name(name): parameter for name, parameter in parameters if name}
     if len(by_name) < len(parameters):
         raise _unknown_error(operator, signature)
-    return Declaration(signature, by_name)
+    return DeclaredKernel(signature, by_name)
 
 
 def _merged(versions: Sequence[DeclaredParameter]) -> DeclaredParameter:

@@ -21,7 +21,7 @@ def register_autocast(operator: Any, definition: Definition) -> None:
             with torch._C._ExcludeDispatchKeyGuard(keys):
                 return operator(*converted)
 
-        operator._lib.impl(operator._name, call, key)
+        operator._lib.impl(operator._opoverload, call, key)
 
 
 def cast_inputs(definition: Definition, inputs: Sequence[Any]) -> tuple[Any, ...]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._library.autograd import make_autograd_impl
 
 from cukiln.interop.eager import dense_inputs, run_on_copies
 from cukiln.interop.torch import allocation, shortcuts
@@ -34,14 +33,16 @@ def register(
     # A device's own key goes before the general one, under which PyTorch has put its functions.
     backend, watched = allocation.BACKEND, _watched(operator, definition)
     first = shortcuts.plain_or(watched, definition, run_dense, at_autograd=True)
-    operator._lib.impl(operator._name, run, backend)
+    operator._lib.impl(operator._opoverload, run, backend)
     for key, step in {"AutogradCPU": watched, f"Autograd{backend}": first}.items():
-        operator._lib.impl(operator._name, step, key, with_keyset=True)
+        operator._lib.impl(operator._opoverload, step, key, with_keyset=True)
     return operator
 
 
 def _watched(operator: Any, definition: Definition) -> Run:
     """Returns PyTorch's step for autograd, made to notice forward mode and writes."""
+    from torch._library.autograd import make_autograd_impl
+
     differentiate = make_autograd_impl(operator._opoverload, operator)
 
     def call(keys: Any, *inputs: Any) -> Any:

@@ -7,7 +7,6 @@ transforming it, and its tensors are contiguous.
 from typing import cast
 
 import torch
-from torch.autograd import forward_ad
 
 from cukiln.errors import ArgumentError
 from cukiln.operators.definition import Definition
@@ -27,7 +26,7 @@ _LATER_MODES = {
 }
 _NAMES = {
     "is_grad_enabled": torch.is_grad_enabled,
-    "forward_ad": forward_ad,
+    "forward_ad": torch.autograd.forward_ad,
     "note_write": torch.autograd.graph.increment_version,
     # Any other class may have its own meaning for an operator, as a fake tensor does.
     "TENSORS": {torch.Tensor, torch.nn.Parameter, type(None)},

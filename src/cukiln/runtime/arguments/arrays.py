@@ -213,6 +213,7 @@ def check(
             f"read-only {given}",
             "declare the parameter const",
             "write to a PyTorch or CuPy array or a cukiln.Buffer: JAX arrays are inputs only",
+            "make the kernel a cukiln.function, which returns new JAX arrays",
         )
     if parameter.alignment and (excess := view.address % parameter.alignment):
         raise MismatchError(

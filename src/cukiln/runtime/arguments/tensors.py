@@ -55,7 +55,7 @@ def _fixes_for(tensor: Any) -> list[str]:
         return ["pass its .to_dense()"]
     return [
         "pass a plain tensor that holds its values",
-        "if PyTorch is tracing this call, wrap the kernel with cukiln.interop.torch.custom_op",
+        "if PyTorch is tracing this call, wrap the kernel with cukiln.function or custom_op",
     ]
 
 
