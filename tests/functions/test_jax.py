@@ -7,6 +7,7 @@ import ctypes
 import struct
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,19 @@ def test_gradients_match_under_jit_vmap_scan_and_remat():
         return jax.jit(batched)(jnp.array(X), jnp.array(W)), jax.grad(energy)(jnp.array(X))
 
     assert_close(gradients(define_wave(), define_energy()), gradients(own_wave, own_energy))
+
+
+def test_long_program_follows_its_buffers_from_call_to_call():
+    """On a GPU, XLA captures so many launches in a CUDA graph."""
+
+    def chain(wave, x):
+        for _ in range(20):
+            x = wave(0.5, x + 1, jnp.cos(x))
+        return x
+
+    jitted = jax.jit(partial(chain, define_wave()))
+    for x in [*map(jnp.array, X)]:
+        assert_close(jitted(x), chain(own_wave, x))
 
 
 def test_vmap_over_any_axis_and_second_derivatives():

@@ -144,6 +144,13 @@ def test_compiled_code_tells_two_functions_apart(torch, randn):
         assert torch.autograd.grad(compiled(both, x).sum(), x)[0].tolist() == [slope] * 4
 
 
+def test_compiling_does_not_depend_on_the_imported_modules(torch, randn):
+    both = define_both()
+    with torch.compiler.set_stance("default"):
+        guards = torch._dynamo.explain(lambda x: both(x))(randn(4)).out_guards
+    assert guards and not [guard.name for guard in guards if "modules" in guard.name]
+
+
 def test_compiler_stays_out_of_an_operator_that_runs_eagerly(torch, randn):
     frames, operator = [], define_both().torch_op
     eagerly = torch.compiler.disable(lambda x: operator(x)[0], recursive=False)

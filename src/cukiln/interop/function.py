@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from cukiln.errors import ArgumentError
@@ -21,6 +21,8 @@ from cukiln.runtime.launch.kernel import Kernel
 
 if TYPE_CHECKING:
     from cukiln.interop.torch.function import TorchFunction
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 _functions: "WeakValueDictionary[str, Function]" = WeakValueDictionary()  # by their tokens
 _registration_lock = threading.Lock()
@@ -111,7 +113,7 @@ class Function:
         self.__signature__ = inspect.Signature(
             [inspect.Parameter(key, kind) for key in self._inputs]
         )
-        if name and "torch" in sys.modules:
+        if name and _is_torch_imported():
             self._torch_function()
 
     def __repr__(self) -> str:
@@ -132,12 +134,14 @@ class Function:
     def __call__(self, /, *inputs: Any, **by_name: Any) -> Any:
         if by_name or len(inputs) != len(self._inputs):
             inputs = self._in_order(inputs, by_name)
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
-            _register_while_tracing(self._token)
-            operator = getattr(getattr(torch.ops, self._namespace), self._operator_name)
-            results = operator(*inputs)
-        else:
-            results = self._run(*inputs)
+        run = self._run
+        if _is_torch_imported():
+            import torch
+
+            if torch.compiler.is_dynamo_compiling():
+                _register_operator(self._token)
+                run = getattr(getattr(torch.ops, self._namespace), self._operator_name)
+        results = run(*inputs)
         return self._with_updated(results, inputs) if self._mutated else results
 
     def _with_updated(self, results: Any, inputs: tuple[Any, ...]) -> Any:
@@ -184,10 +188,20 @@ class Function:
             return self._in_torch
 
 
-def _register_while_tracing(token: str) -> None:
+def _untraced(function: _Function) -> _Function:
+    """Has torch.compile run the function once, and not trace it.
+
+    `torch.compiler.assume_constant_result` sets the same mark, but PyTorch may not be imported yet.
+    """
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+@_untraced
+def _is_torch_imported() -> bool:
+    return sys.modules.get("torch") is not None
+
+
+@_untraced
+def _register_operator(token: str) -> None:
     _functions[token]._torch_function()
-
-
-# This has torch.compile run it, and not trace it. `torch.compiler.assume_constant_result` sets the
-# same mark, but PyTorch may not be imported yet.
-_register_while_tracing._dynamo_marked_constant = True  # type: ignore[attr-defined]

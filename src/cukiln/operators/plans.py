@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from cukiln.loader.templates.kernel import kernel_for
-from cukiln.memo import MOST_REMEMBERED
+from cukiln.memo import remember
 from cukiln.operators.definition import UNKNOWN, Definition, is_empty
 from cukiln.operators.inputs import array_positions, no_array_error
 from cukiln.operators.rules import Rule, definition_error
@@ -39,10 +39,8 @@ def plan_finder(definition: Definition, prepare: Callable[[Plan], object]) -> Ru
     """
     known: dict[object, object] = {}
 
-    def remember(key: object, *inputs: object) -> object:
-        if len(known) >= MOST_REMEMBERED:
-            known.clear()
-        return known.setdefault(key, prepare(plan_for(definition, inputs)))
+    def add(key: object, *inputs: object) -> object:
+        return remember(known, key, prepare(plan_for(definition, inputs)))
 
     rules = *definition.rules.values(), *definition.settings.values()
     numbers = [name for name in definition.inputs if name not in definition.arrays]
@@ -55,8 +53,8 @@ def plan_finder(definition: Definition, prepare: Callable[[Plan], object]) -> Ru
         *code.for_each("{0}", seen),
         *code.for_each("type({0})", typed),
     ]
-    lines = [f"key = {', '.join(key)}", f"return known.get(key) or remember(key, {code.inputs})"]
-    return code.function(lines, {"known": known, "remember": remember})
+    lines = [f"key = {', '.join(key)}", f"return known.get(key) or add(key, {code.inputs})"]
+    return code.function(lines, {"known": known, "add": add})
 
 
 def plan_for(definition: Definition, inputs: Sequence[object]) -> Plan:

@@ -6,16 +6,13 @@ from typing import Any
 
 import torch
 
-from cukiln.errors import ArgumentError
 from cukiln.interop.torch.allocation import maker_of
-from cukiln.loader.templates.kernel import kernel_for
-from cukiln.memo import MOST_REMEMBERED
+from cukiln.memo import remember
 from cukiln.operators.definition import UNKNOWN, Definition, is_empty
 from cukiln.operators.inputs import array_positions
 from cukiln.operators.rules import Rule, definition_error
 from cukiln.operators.unrolling import Run, Unroller
 from cukiln.runtime.arguments.layouts import ArrayLayout, DType, layout_of_array
-from cukiln.runtime.launch.kernel import Kernel
 
 
 class TensorRules:
@@ -24,7 +21,6 @@ class TensorRules:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         self._makers: dict[object, Callable[[], Any]] = {}  # by the output, its shape and `types`
-        self._kernels: dict[object, Kernel] = {}  # by `types`, the last that a template chose
         for key in definition.outputs:
             if definition.rules[key].is_constant and torch.is_tensor(definition.rules[key](())):
                 evidence = f"The output {key} would be one and the same tensor at every call."
@@ -38,13 +34,8 @@ class TensorRules:
         In it, `types` are those of the inputs that a template deduces from.
         """
         definition, code = self._definition, Unroller(self._definition)
-        names = {
-            "SHAPES": {tuple, torch.Size},
-            "is_empty": is_empty,
-            "ArgumentError": ArgumentError,
-        }
-        names |= {"makers": self._makers, "output": self._output}
-        names |= {"kernels": self._kernels, "choose": self._choose}
+        names = {"SHAPES": {tuple, torch.Size}, "makers": self._makers, "output": self._output}
+        names |= {"kernel": definition.kernel, "is_empty": is_empty}
 
         def result_of(rule: Rule) -> str:
             names[function := f"rule{len(names)}"] = rule.function
@@ -64,16 +55,9 @@ class TensorRules:
                     f"else: {value} = output({value}, ({earlier}), types)",
                 ]
         lines += (f"{key} = {result_of(rule)}" for key, rule in definition.settings.items())
-        launch = f".configure({', '.join(f'{key}={key}' for key in definition.settings)})"
-        launch = "[grid, block]" if len(definition.settings) == 2 else launch
-        arguments = f"({code.listed(definition.parameters)})"
-        lines += [
-            "if not is_empty(grid):",
-            f"    try: kernels[types]{launch}{arguments}",
-            "    except (KeyError, ArgumentError): pass",  # it was chosen for other arguments
-            f"    else: {code.returned(definition.outputs)}",
-            f"    choose({arguments}, types){launch}{arguments}",
-        ]
+        settings = ", ".join(f"{key}={key}" for key in definition.settings)
+        launch = "[grid, block]" if len(definition.settings) == 2 else f".configure({settings})"
+        lines.append(f"if not is_empty(grid): kernel{launch}({code.listed(definition.parameters)})")
         return code.function([*lines, code.returned(definition.outputs)], names)
 
     def run_fake(self, *inputs: Any) -> list[Any]:
@@ -89,20 +73,16 @@ class TensorRules:
             values.append(value)
         return [values[at] for at in definition.positions_of(definition.outputs)]
 
-    def _choose(self, arguments: Sequence[object], types: object) -> Kernel:
-        kernel = self._kernels[types] = kernel_for(self._definition.kernel, arguments)
-        return kernel
-
     def _output(self, result: Any, earlier: Sequence[Any], types: object) -> Any:
         """Returns the output after the `earlier` values, whose rule gave a shape or a tensor."""
         if isinstance(result, torch.Tensor):
             return self._own_tensor(self._definition.names[len(earlier)], result, earlier)
         key = len(earlier), _shape_of(result), types
         if not (make := self._makers.get(key)):
-            if len(self._makers) >= MOST_REMEMBERED:
-                self._makers.clear()
             layout = self._layout_of([operator.index(extent) for extent in key[1]], earlier)
-            make = self._makers[key] = maker_of(self._definition.kernel.device.index, layout)
+            make = remember(
+                self._makers, key, maker_of(self._definition.kernel.device.index, layout)
+            )
         return make()
 
     def _own_tensor(self, key: str, tensor: Any, others: Sequence[Any]) -> Any:
