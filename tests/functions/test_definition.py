@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import struct
 import sys
 
@@ -115,10 +116,10 @@ template <class T = float> __global__ void copy(const T x[], T y[], size_t n) {}
 
 
 def test_int_that_decides_a_type_decides_it_at_each_call(standin):
-    kernel = cukiln.jit("template <class I> __global__ void mark(float* x, I tag) {}")["mark"]
-    mark, x = cukiln.function(kernel, grid=1, block=1), buffer()
-    mark(x, 1), mark(x, 2**40)
-    assert [len(launch["arguments"][1]) for launch in standin.launches()] == [4, 8]
+    module = cukiln.jit("template <class I> __global__ void tag(const float* x, I with, I* y) {}")
+    tag = cukiln.function(module["tag"], outputs={"y": 1}, grid=1, block=1)
+    dtypes = [tag(buffer(), number).dtype for number in (1, 2**31, -(2**31), 2**63, 0.5)]
+    assert dtypes == ["int32", "int64", "int32", "uint64", "float64"]
 
 
 def test_rules_see_layouts_and_run_once_for_each(standin):
@@ -205,7 +206,7 @@ def test_wrong_dtypes_are_refused(standin):
 
 @pytest.mark.parametrize(
     "shape",
-    [2.5, (3, -1), None, "float32", ((3,), "float31"), np.float32(2), np.ones(2, int)],
+    [2.5, (3, -1), None, "float32", ((3,), "float31"), np.float32(2), np.zeros((), int)],
     ids=repr,
 )
 def test_rule_that_gives_no_shape_is_refused(standin, shape):
@@ -240,3 +241,59 @@ def test_void_output_needs_a_dtype(standin):
 def test_mistakes_are_refused_at_the_definition(standin, kernel, arguments, message):
     with pytest.raises(cukiln.InputError, match=message):
         define(kernel, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("preamble", "parameters"),
+    [
+        ("using In = const float*; typedef float* Out;", "const T* x, In w, Out y, size_t n"),
+        ("template <class T> using P = T*;", "P<const T> x, P<const T> w, P<T> y, int n"),
+        ("#define CONST const\n#define R __restrict__", "CONST T* R x, T const w[], T* R y, int n"),
+        ("", "const T* x,\n#ifdef BIAS\nconst T* bias,\n#endif\nconst T* w, T* y, int n"),
+    ],
+)
+def test_template_is_read_as_the_compiler_reads_it(standin, preamble, parameters):
+    module = cukiln.jit(f"{preamble}\ntemplate <class T> __global__ void mix({parameters}) {{}}")
+    y = cukiln.function(module["mix"], outputs={"y": like_x}, **SIZES)(buffer(), buffer())
+    assert y.dtype == "float32"
+    assert standin.launch()["arguments"][2] == struct.pack("P", y.address)
+
+
+def test_specialisation_may_name_its_parameters_differently(standin):
+    module = cukiln.jit("""template <class T> __global__ void copy(const T* x, T* y, int n) {}
+template <> __global__ void copy<double>(const double* x, double* out, int n) {}""")
+    copy = cukiln.function(module["copy"], outputs={"y": like_x}, **SIZES)
+    assert [copy(buffer(X, dtype)).dtype for dtype in ("f4", "f8")] == ["f4", "f8"]
+
+
+def test_struct_of_a_template_must_be_derived(standin):
+    source = "template <class T> struct P { T a; }; template <class T> __global__ void k(T* x, P<T> p) {}"
+    with pytest.raises(cukiln.InputError, match="cannot take P<T> p"):
+        cukiln.function(cukiln.jit(source)["k"], grid=1, block=1)
+
+
+def test_output_that_no_input_decides_asks_for_a_dtype(standin):
+    with pytest.raises(
+        cukiln.ArgumentError, match="have the rule for y return a shape and a dtype"
+    ):
+        define("convert", outputs={"y": like_x})(buffer())
+
+
+def test_zeros_of_either_sign_are_told_apart(standin):
+    wave = define_wave(grid=lambda a: 2 + int(math.copysign(1, a)))
+    wave(0.0, buffer(), buffer()), wave(-0.0, buffer(), buffer())
+    assert [launch["grid"][0] for launch in standin.launches()] == [3, 1]
+
+
+def test_dtype_of_an_earlier_output_is_known_or_an_error(standin):
+    sized = {"y": like_x, "z": lambda y: y.dtype.itemsize}
+    assert define("both", outputs=sized)(buffer())[1].shape == (4,)
+    scratch = {"squares": like_x, "calls": lambda squares: int(squares.dtype == "float32")}
+    with pytest.raises(ValueError, match="decides this dtype only once"):
+        define("energy", outputs={"total": ()}, scratch=scratch)(buffer())
+
+
+def test_workspace_from_a_rule_is_refused_since_calls_would_share_it(standin):
+    derived = {"n": 1, "z": lambda x: cukiln.Buffer(x.shape, "float32")}
+    with pytest.raises(cukiln.InputError, match="give its shape in scratch="):
+        define("both", derived=derived, outputs={"y": like_x})(buffer())

@@ -135,6 +135,20 @@ def test_vmap_over_any_axis_and_second_derivatives():
     )
 
 
+def test_gradients_match_under_shard_map():
+    """One device is enough: JAX refuses a gradient that varies over other axes than its input."""
+    mesh, rows = jax.sharding.Mesh([jnp.ones(1).device], "rows"), jax.sharding.PartitionSpec("rows")
+    whole = jax.sharding.PartitionSpec()
+
+    def gradients(wave):
+        sharded = jax.shard_map(
+            partial(wave, 0.5), mesh=mesh, in_specs=(rows, whole), out_specs=rows
+        )
+        return jax.grad(lambda x, w: sharded(x, w).sum(), (0, 1))(jnp.array(X), jnp.array(W))
+
+    assert_close(gradients(define_wave()), gradients(own_wave))
+
+
 def test_gradient_gets_the_dtype_of_its_input():
     gradient = jax.grad(define_energy())(x := jnp.array(X, "bfloat16"))
     assert_close(gradient, 2 * x, 0)

@@ -144,6 +144,43 @@ def test_compiled_code_tells_two_functions_apart(torch, randn):
         assert torch.autograd.grad(compiled(both, x).sum(), x)[0].tolist() == [slope] * 4
 
 
+def test_function_stays_itself_when_another_takes_its_name(torch, randn):
+    def scaled(a):
+        derived, backward = SIZES["derived"] | {"a": a}, lambda grad_y: {"x": a * grad_y, "w": None}
+        return define_wave(derived=derived, backward=backward, name="tests::taken")
+
+    def check(wave, a):
+        for y in (wave(x, w), compiled(wave)):
+            torch.testing.assert_close(y, own_wave(a, x, w))
+            assert torch.autograd.grad(y.sum(), x)[0].tolist() == [a] * 4
+
+    x, w = randn(4, grad=True), randn(4)
+    compiled = torch.compile(lambda wave: wave(x, w), fullgraph=True, backend="aot_eager")
+    check(first := scaled(1.0), 1)
+    check(scaled(2.0), 2)
+    check(first, 1)
+    torch.testing.assert_close(torch.ops.tests.taken(x, w), own_wave(2, x, w))
+
+
+def test_output_of_a_function_that_mutates_has_no_gradient(torch, randn):
+    line, x = define_line(), randn(4, grad=True)
+    count = torch.zeros_like(x, dtype=torch.int32)
+    for call in (line, torch.compile(lambda *inputs: line(*inputs), fullgraph=True)):
+        y, _ = call(x, count)
+        with pytest.raises(cukiln.InputError, match="has no backward"):
+            y.sum().backward()
+    assert count.tolist() == [2] * 4
+    with pytest.raises(cukiln.InputError, match="follow the kernel's write to count"):
+        torch.func.grad(lambda x: line(x, count)[0].sum())(x)
+
+
+def test_meta_tensors_give_shapes_and_take_no_memory(torch):
+    both = define_both()
+    for size in (8, 0, 2**50):
+        y, _ = both(torch.empty(size, device="meta"))
+        assert y.is_meta and y.shape == (size,)
+
+
 def test_compiling_does_not_depend_on_the_imported_modules(torch, randn):
     both = define_both()
     with torch.compiler.set_stance("default"):
@@ -298,6 +335,8 @@ def test_tensor_for_a_number_and_mixed_libraries_are_refused(torch, randn):
     wave, x = define_wave(), randn(8)
     with pytest.raises(cukiln.ArgumentError, match="a is an array of PyTorch"):
         wave(x[0], x, x)
+    with pytest.raises(cukiln.ArgumentError, match="too large for PyTorch"):
+        wave(2**63, x, x.clone().requires_grad_())
     with pytest.raises(cukiln.ArgumentError, match="x is PyTorch's, and w is cukiln's"):
         wave(0.5, x, cukiln.Buffer(8, "float32"))
 

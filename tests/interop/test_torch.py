@@ -276,6 +276,15 @@ def test_one_tensor_cannot_be_every_calls_output(torch):
             define("wave", outputs={"y": output})
 
 
+def test_rules_run_outside_autograd_and_an_output_may_be_a_derived_tensor(torch, standin):
+    weight = torch.ones(8, dtype=torch.float64, requires_grad=True)
+    derived = {"n": 8, "w": lambda: weight.clamp_(0, 0.5) * 1}
+    y = define("wave", derived=derived, outputs={"y": lambda w: w})(0.5, torch.ones(8).double())
+    assert y.tolist() == [0.5] * 8 and not y.requires_grad and torch.is_grad_enabled()
+    with pytest.raises(cukiln.InputError, match="y shares its memory with x"):
+        define("wave", outputs={"y": lambda x: x[:4]})(0.5, *torch.ones(2, 8).double())
+
+
 def test_name_needs_a_namespace_and_a_module_is_no_kernel():
     from cukiln.interop.torch import custom_op
 

@@ -16,6 +16,7 @@ static XLA_FFI_Error *get_device(XLA_FFI_DeviceOrdinal_Get_Args *request) {
 }
 
 XLA_FFI_Error *handle_on_host(XLA_FFI_CallFrame *frame) {
+    if (!frame->api) return handler(frame);
     XLA_FFI_Api api = *frame->api;
     api.XLA_FFI_Stream_Get = get_stream;
     api.XLA_FFI_DeviceOrdinal_Get = get_device;

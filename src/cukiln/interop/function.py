@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
-_functions: "WeakValueDictionary[str, Function]" = WeakValueDictionary()  # by their tokens
+_functions: "WeakValueDictionary[str, Function]" = (
+    WeakValueDictionary()
+)  # by their operators' names
 _registration_lock = threading.Lock()
 
 
@@ -99,20 +101,28 @@ class Function:
         self._mutated = tuple(definition.positions_of(definition.mutated))
         self._output_count = len(definition.outputs)
         self._libraries: dict[tuple[type, ...], str] = {}  # by the inputs' types
-        self._runs: dict[str, Run] = Memo(self._run_in)  # by the library
-        self._run: Run = self._run_in_any_library  # until PyTorch's shortcut goes before it
-        self._in_torch: TorchFunction | None = None
-        self._token = os.urandom(6).hex()
-        _functions[self._token] = self
-
         self.__name__ = re.sub(r".*::", "", definition.name.partition("<")[0])
-        # torch.compile caches by an operator's name, and would not notice an edited rule.
-        unique = f"cukiln::{re.sub(r'[^A-Za-z0-9]', '_', self.__name__)}_{self._token}"
-        self._namespace, _, self._operator_name = (name or unique).partition("::")
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.__signature__ = inspect.Signature(
             [inspect.Parameter(key, kind) for key in self._inputs]
         )
+        self._take_name(name)
+
+    def _take_name(self, name: str | None) -> None:
+        """Makes this the function behind an operator's name, or else behind a new one."""
+        if name is None:  # torch.compile caches by the name, and would not notice an edited rule
+            stem = re.sub(r"[^A-Za-z0-9]", "_", self.__name__)
+            self._qualified_name = f"cukiln::{stem}_{os.urandom(6).hex()}"
+        else:
+            self._qualified_name = name
+            if earlier := _functions.get(name):
+                earlier._take_name(None)  # or it would run this one's operator
+        _functions[self._qualified_name] = self
+        self._namespace, _, self._operator_name = self._qualified_name.partition("::")
+        self._in_torch: TorchFunction | None = None
+        self._runs: dict[str, Run] = Memo(self._run_in)  # by the library
+        self._run: Run = self._run_in_any_library  # until PyTorch's shortcut goes before it
+        self._token = os.urandom(6).hex()  # by which compiled code tells it from its successor
         if name and _is_torch_imported():
             self._torch_function()
 
@@ -139,7 +149,7 @@ class Function:
             import torch
 
             if torch.compiler.is_dynamo_compiling():
-                _register_operator(self._token)
+                _register_operator(self._qualified_name, self._token)
                 run = getattr(getattr(torch.ops, self._namespace), self._operator_name)
         results = run(*inputs)
         return self._with_updated(results, inputs) if self._mutated else results
@@ -182,8 +192,7 @@ class Function:
 
         with _registration_lock:
             if not self._in_torch:
-                name = f"{self._namespace}::{self._operator_name}"
-                self._in_torch = TorchFunction(name, self._definition)
+                self._in_torch = TorchFunction(self._qualified_name, self._definition)
                 self._run = self._in_torch.shortcut(self._run_in_any_library)
             return self._in_torch
 
@@ -203,5 +212,5 @@ def _is_torch_imported() -> bool:
 
 
 @_untraced
-def _register_operator(token: str) -> None:
-    _functions[token]._torch_function()
+def _register_operator(name: str, _token: str) -> None:
+    _functions[name]._torch_function()

@@ -8,7 +8,7 @@ from cukiln.binary.signature import DTYPE_SIZES
 from cukiln.errors import nearest
 from cukiln.loader.templates.kernel import kernel_for
 from cukiln.operators.gradients import Backward
-from cukiln.operators.parameters import declaration_of, items_of
+from cukiln.operators.parameters import array_dtype, declaration_of, items_of
 from cukiln.operators.rules import Rule, definition_error
 from cukiln.runtime.arguments.keywords import python_name
 from cukiln.runtime.launch.kernel import Kernel
@@ -152,7 +152,7 @@ class Definition:
             examples = [_EXAMPLES.get(type(value).__name__, value) for value in values]
             parameters = kernel_for(self.kernel, self.in_kernel_order(examples)).info.parameters
             dtype = items_of(parameters[list(self.parameters).index(array)]).dtype
-        return "int8" if dtype == "char" else dtype if dtype in DTYPE_SIZES else ""
+        return array_dtype(dtype)
 
 
 def is_empty(grid: Any) -> bool:

@@ -10,6 +10,7 @@ from cukiln.binary.parameters import from_type, untyped
 from cukiln.binary.signature import DTYPE_SIZES, SIZE_ONLY_DTYPES, KernelInfo, Parameter
 from cukiln.loader.templates.candidates import Candidate
 from cukiln.loader.templates.kernel import overloads_of
+from cukiln.loader.templates.overloads import OverloadSet
 from cukiln.operators.rules import definition_error
 from cukiln.runtime.arguments.keywords import python_name
 from cukiln.runtime.arguments.structs import is_accessor
@@ -52,20 +53,34 @@ def name_of(kernel: Kernel) -> str:
 
 def declaration_of(operator: str, kernel: Kernel, named: Collection[str]) -> DeclaredKernel:
     """Returns what all the kernel's overloads agree on. Only those with the `named` ones count."""
-    overloads = overloads_of(kernel)
-    compiled, templates = overloads.declarations() if overloads else ([kernel.info], [])
-    found = [_of_template(operator, template) for template in templates]
-    found += (_of_compiled(operator, info) for info in compiled)
+    if not (overloads := overloads_of(kernel)):
+        return _of_compiled(operator, kernel.info)
+    compiled, templates = overloads.declarations()
+    if len({tuple(item.name for item in each.template.items) for each in templates}) > 1:
+        # An `#if` may have ruled some of them out.
+        templates = list(filter(overloads.sample_of, templates)) or templates
+    found = [_of_template(operator, template, overloads) for template in templates]
+    # An explicit specialisation may have lost its parameters' names, and its template has them.
+    named_ones = [info for info in compiled if all(each.name for each in info.parameters)]
+    found += (_of_compiled(operator, info) for info in (named_ones if found else compiled))
     fitting = [each for each in found if each.parameters.keys() >= {*named}] or found[:1]
     if len({tuple(each.parameters) for each in fitting}) > 1:
-        if overloads and overloads.first_choice:
+        if overloads.first_choice:
             return _of_compiled(operator, overloads.first_choice.info)
         signatures = "\n".join(dict.fromkeys(each.signature for each in fitting))
-        evidence = f"Its overloads differ in their parameters' names.\n{signatures}"
-        raise definition_error(operator, evidence, 'choose one, as in module["scale(float*, int)"]')
+        raise definition_error(
+            operator,
+            f"Its overloads differ in their parameters' names.\n{signatures}",
+            'choose one, as in module["fill(float*, int)"] or module["fill<float>(float*, int)"]',
+        )
     signature, parameters = fitting[0]
     merged = {name: _merged([each.parameters[name] for each in fitting]) for name in parameters}
     return DeclaredKernel(signature, merged)
+
+
+def array_dtype(items: str) -> str:
+    """Returns the dtype of a new array for that `Parameter.dtype`, or "" if it implies none."""
+    return "int8" if items == "char" else items if items in DTYPE_SIZES else ""
 
 
 def items_of(parameter: Parameter) -> Parameter:
@@ -80,22 +95,37 @@ def _of_compiled(operator: str, info: KernelInfo) -> DeclaredKernel:
     return _by_name(operator, info.signature, parameters)
 
 
-def _of_template(operator: str, candidate: Candidate) -> DeclaredKernel:
+def _of_template(operator: str, candidate: Candidate, overloads: OverloadSet) -> DeclaredKernel:
+    """Reads the template's text. Where that names a typedef or a class, it asks the compiler."""
     template, bindings = candidate
     if any("..." in item.type for item in template.items):
         raise _unknown_error(operator, str(template))
     # A default is left out, since what a call deduces goes before it.
-    open_ones = (each._replace(default="") for each in template.parameters)
-    types = Candidate(template._replace(parameters=tuple(open_ones)), bindings).parameter_types
-    parameters = []
-    for item, type_ in zip(template.items, types, strict=True):
-        accessor = _ACCESSOR.fullmatch(type_)
-        pointer = f"{cxx.split_list(accessor[1])[0]}*" if accessor else type_
-        parameter = from_type(pointer, untyped(0))
-        if parameter.dtype in ("struct", *SIZE_ONLY_DTYPES):
-            parameter = replace(parameter, dtype="")
-        parameters.append((item.name, _declared(f"{type_} {item.name}", parameter)))
-    return _by_name(operator, str(template), parameters)
+    without_defaults = tuple(each._replace(default="") for each in template.parameters)
+    types = Candidate(template._replace(parameters=without_defaults), bindings).parameter_types
+    names, unbound = [item.name for item in template.items], {*candidate.unbound}
+    parameters = list(map(_from_text, types, names))
+    unclear = [
+        at for at, each in enumerate(parameters) if not each.dtype and each.element not in unbound
+    ]
+    if unclear and (sample := overloads.sample_of(candidate)):
+        for at in unclear:
+            written, compiled = parameters[at], _declared("", items_of(sample.parameters[at]))
+            is_dependent = not unbound.isdisjoint(re.findall(r"\w+", types[at]))
+            is_open = is_dependent and (compiled.is_array or compiled.dtype != "struct")
+            dtype = "" if is_open else compiled.dtype
+            parameters[at] = compiled._replace(
+                text=written.text, dtype=dtype, element=written.element
+            )
+    return _by_name(operator, str(template), list(zip(names, parameters, strict=True)))
+
+
+def _from_text(type_: str, name: str) -> DeclaredParameter:
+    accessor = _ACCESSOR.fullmatch(type_)
+    parameter = from_type(f"{cxx.split_list(accessor[1])[0]}*" if accessor else type_, untyped(0))
+    if parameter.dtype in ("struct", *SIZE_ONLY_DTYPES):
+        parameter = replace(parameter, dtype="")
+    return _declared(f"{type_} {name}", parameter)
 
 
 def _declared(text: str, parameter: Parameter) -> DeclaredParameter:
@@ -116,7 +146,7 @@ def _by_name(
 
 
 def _merged(versions: Sequence[DeclaredParameter]) -> DeclaredParameter:
-    """Joins one parameter's versions. Only a compiled one shows what is behind a typedef."""
+    """Joins the versions that one parameter has in several overloads."""
     arrays = [version for version in versions if version.is_array]
     dtypes = {version.dtype for version in versions}
     return DeclaredParameter(

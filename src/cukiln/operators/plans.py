@@ -1,12 +1,15 @@
 """Works out a call of a `function` from the shapes, dtypes and numbers that it is given."""
 
 from collections.abc import Callable, Collection, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
+from cukiln.errors import ArgumentError
 from cukiln.loader.templates.kernel import kernel_for
 from cukiln.memo import remember
 from cukiln.operators.definition import UNKNOWN, Definition, is_empty
 from cukiln.operators.inputs import array_positions, no_array_error
+from cukiln.operators.parameters import array_dtype
 from cukiln.operators.rules import Rule, definition_error
 from cukiln.operators.unrolling import Run, Unroller
 from cukiln.runtime.arguments.layouts import ArrayLayout, DType, dtype_name, layout_of_array
@@ -48,12 +51,11 @@ def plan_finder(definition: Definition, prepare: Callable[[Plan], object]) -> Ru
     typed = [name for name in numbers if name in seen or not definition.parameters[name].dtype]
     code = Unroller(definition)
     key = [
-        *code.for_each("{0} is not None and {0}.shape", definition.arrays),
-        *code.for_each("{0} is not None and {0}.dtype", definition.arrays),
-        *code.for_each("{0}", seen),
-        *code.for_each("type({0})", typed),
+        *code.for_each("{0} is not None and {0}.shape, ", definition.arrays),
+        code.types_of([*definition.arrays, *typed]),
+        *code.for_each("{0} or repr({0}), ", seen),  # the text tells 0.0 from -0.0, which are equal
     ]
-    lines = [f"key = {', '.join(key)}", f"return known.get(key) or add(key, {code.inputs})"]
+    lines = [f"key = {''.join(key)}", f"return known.get(key) or add(key, {code.inputs})"]
     return code.function(lines, {"known": known, "add": add})
 
 
@@ -64,15 +66,12 @@ def plan_for(definition: Definition, inputs: Sequence[object]) -> Plan:
         key: _run(definition, key, rule, values) for key, rule in definition.settings.items()
     }
     kernel = kernel_for(definition.kernel, definition.in_kernel_order(values))
-    # An int that decides a type decides it by its value, which a later call may not share.
-    open_types = (key for key in definition.inputs if not definition.parameters[key].dtype)
-    launched = definition.kernel if int in (type(by_name[key]) for key in open_types) else kernel
     return Plan(
         kernel,
         tuple(by_name[key] for key in definition.rules if key not in definition.allocated),
         {key: by_name[key] for key in definition.allocated},
         settings,
-        None if is_empty(settings["grid"]) else launched.configure(**settings),
+        None if is_empty(settings["grid"]) else kernel.configure(**settings),
     )
 
 
@@ -85,8 +84,11 @@ def values_for(definition: Definition, inputs: Sequence[Any], needed: Collection
         values[position] = layout_of_array(inputs[position])
     for key, rule in definition.rules.items():
         value = _run(definition, key, rule, values) if key in needed else UNKNOWN
-        is_allocated = key in definition.allocated and value is not UNKNOWN
-        values.append(_layout_from(definition, key, value) if is_allocated else value)
+        if key in definition.allocated and value is not UNKNOWN:
+            value = _layout_from(definition, key, value)
+        elif hasattr(value, "__dlpack__") and not rule.is_constant:
+            _refuse_workspace(definition, key)
+        values.append(value)
     for key in definition.allocated:
         layout = values[position := definition.names.index(key)]
         if layout is not UNKNOWN and not layout.dtype:
@@ -103,8 +105,18 @@ def _run(definition: Definition, what: str, rule: Rule, values: Sequence[object]
         raise
 
 
+def _refuse_workspace(definition: Definition, key: str) -> None:
+    """Raises if the kernel may write to the array that a derived rule has just returned."""
+    if definition.parameters[key].is_array and not definition.parameters[key].is_const:
+        raise definition_error(
+            definition.name,
+            f"The rule for {key} returns an array, which is remembered and so shared by all calls.",
+            f"give its shape in scratch=, and list {key} in zeroed= if it must start as zeros",
+        )
+
+
 def _layout_from(definition: Definition, key: str, result: Any) -> ArrayLayout:
-    """Reads what an array's rule gave: a shape, a shape and a dtype, or another array."""
+    """Reads what an array's rule gave: a shape, a shape and a dtype, or an array parameter."""
     if isinstance(result, ArrayLayout):
         return result
     dtype = dtype_name(result[1]) if isinstance(result, tuple) and len(result) == 2 else ""
@@ -117,22 +129,25 @@ def _layout_from(definition: Definition, key: str, result: Any) -> ArrayLayout:
             "return whole numbers that are not negative, and use // where you divide",
             'return a shape and a dtype, as in (x.shape, "float32")',
         )
-    whole = (int(extent) if hasattr(extent, "dtype") else extent for extent in extents)
-    return ArrayLayout(tuple(whole), DType(dtype))
+    whole = (int(extent) if isinstance(extent, Integral) else extent for extent in extents)
+    declared = array_dtype(definition.parameters[key].dtype)
+    return ArrayLayout(tuple(whole), DType(dtype or declared))
 
 
 def _is_extent(value: Any) -> bool:
     """Takes a symbolic size on trust, since to compare it would put a condition on the trace."""
-    if isinstance(value, int) or hasattr(value, "dtype"):
-        return hasattr(value, "__index__") and not getattr(value, "ndim", 0) and value >= 0
-    return hasattr(value, "__index__")
+    return int(value) >= 0 if isinstance(value, Integral) else type(value).__name__ == "SymInt"
 
 
 def _dtype_for(definition: Definition, key: str, values: Sequence[object]) -> DType:
-    if not (dtype := definition.dtype_of(key, values)):
-        raise definition_error(
-            definition.name,
-            f"A shape is not enough for {definition.parameters[key].text}.",
-            'have its rule return a shape and a dtype, as in (x.shape, "float32")',
-        )
+    fix = f'have the rule for {key} return a shape and a dtype, as in (x.shape, "float32")'
+    try:
+        dtype = definition.dtype_of(key, values)
+    except ArgumentError as error:
+        if error.cause == "template-not-deduced":
+            error.fix = f"{fix}, if that decides it\n{error.fix}"
+        raise
+    if not dtype:
+        evidence = f"A shape is not enough for {definition.parameters[key].text}."
+        raise definition_error(definition.name, evidence, fix)
     return DType(dtype)

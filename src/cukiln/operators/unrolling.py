@@ -12,6 +12,10 @@ from cukiln.operators.definition import Definition
 
 Run = Callable[..., Any]  # it takes a call's inputs, by position
 
+_DTYPE = "{0} is not None and {0}.dtype, "
+# As in C++, an int's value decides whether its type has 32 bits, 64, or 64 and no sign.
+_NUMBER_TYPE = "({0} if {0} >= 0 else ~{0}).bit_length() // 32 if type({0}) is int else type({0}), "
+
 
 class Unroller:
     """Names the variables of one operator's calls, and makes functions from lines that use them."""
@@ -30,6 +34,15 @@ class Unroller:
     def for_each(self, expression: str, names: Iterable[str]) -> list[str]:
         """Returns the expression for each of the names, with its variable in place of `{0}`."""
         return [expression.format(self.variable(name)) for name in names]
+
+    def types_of(self, names: Iterable[str]) -> str:
+        """Returns expressions, as `listed` does, for what a template sees of those inputs."""
+        return "".join(
+            (_DTYPE if name in self._definition.arrays else _NUMBER_TYPE).format(
+                self.variable(name)
+            )
+            for name in names
+        )
 
     def returned(self, names: Iterable[str]) -> str:
         """Returns the statement that gives None, one value or a tuple, as an operator does."""

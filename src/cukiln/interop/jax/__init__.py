@@ -7,6 +7,7 @@ import jax
 
 from cukiln.interop.jax.derivatives import differentiable
 from cukiln.interop.jax.ffi import launch
+from cukiln.interop.jax.sharding import varying, varying_axes
 from cukiln.operators.definition import Definition
 from cukiln.operators.inputs import host_array_error
 from cukiln.operators.plans import Plan, plan_finder
@@ -22,8 +23,12 @@ def run_in_jax(definition: Definition) -> Run:
         """It is jitted so that a call outside `jax.jit` is also traced only once."""
 
         def call(constants: tuple[tuple[str, object], ...], _: str, arrays: dict[str, Any]) -> Any:
-            forward = partial(launch, definition, plan, dict(constants))
-            return differentiable(definition, forward, dict(constants))(arrays)
+            vary = partial(varying, axes=varying_axes(arrays.values()))
+
+            def forward(arrays: dict[str, Any]) -> Any:
+                return jax.tree.map(vary, launch(definition, plan, dict(constants), arrays))
+
+            return differentiable(definition, forward, dict(constants))(jax.tree.map(vary, arrays))
 
         call.__name__ = definition.name  # which JAX shows in its traces and profiles
         return jax.jit(call, static_argnums=(0, 1))

@@ -34,7 +34,7 @@ def differentiable(
 ) -> Any:
     """Returns `launch`, with a rule for reverse mode. `constants` are the inputs that it lacks."""
     backward, names = definition.backward, [*definition.outputs, *definition.mutated]
-    function = jax.custom_vjp(lambda arrays: launch(arrays))  # JAX wants to read its signature
+    function = jax.custom_vjp(launch)
 
     def save(primals: Arrays) -> tuple[tuple[Any, ...], Residuals]:
         arrays = {name: primal.value for name, primal in primals.items()}
@@ -59,7 +59,7 @@ def differentiable(
         results = backward({**constants, **residuals.saved}, gradients, needed)
         # PyTorch converts a gradient to its input's dtype, so one backward serves both.
         converted = {
-            name: results[name].astype(dtype)
+            name: jnp.asarray(results[name], dtype)
             for name, dtype in needed.items()
             if results[name] is not None
         }

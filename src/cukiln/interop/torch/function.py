@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cukiln.errors import ArgumentError
 from cukiln.interop.eager import run_on_dense
 from cukiln.interop.torch.allocation import maker_of
 from cukiln.interop.torch.autocast import cast_inputs, register_autocast
@@ -29,21 +30,32 @@ class TorchFunction:
         )
         registered = register(name, definition, self._run_dense, self._run_fake)
         self.operator = registered._opoverload
-        self._under_transforms: Run = self.operator
         register_autocast(registered, definition)
         registered.register_vmap(partial(run_item_by_item, self.operator, definition))
-        if not definition.mutated:
-            autograd = Autograd(definition)
-            registered.register_autograd(autograd.compute, setup_context=autograd.save)
-            self._under_transforms = transformable(self.operator, definition, autograd)
+        autograd = Autograd(definition)
+        if definition.outputs:
+            # Not `register_autograd`, which refuses an operator that mutates. For one of those,
+            # this only raises when a gradient reaches an output.
+            registered._setup_context_fn, registered._backward_fn = autograd.save, autograd.compute
+        self._under_transforms = transformable(self.operator, definition, autograd)
 
     def dispatch(self, *inputs: Any) -> Any:
         """Runs a call through the operator."""
-        inputs = tuple(value.item() if isinstance(value, np.generic) else value for value in inputs)
+        inputs = tuple(map(self._for_dispatcher, inputs))
         if torch._C._are_functorch_transforms_active():
             # The cast comes first, so that the backward is given what the kernel was.
             return self._under_transforms(*cast_inputs(self._definition, inputs))
         return self.operator(*inputs)
+
+    def _for_dispatcher(self, value: Any) -> Any:
+        value = value.item() if isinstance(value, np.generic) else value
+        if isinstance(value, int) and value >= 2**63:
+            raise ArgumentError(
+                f"{self._definition.name}: {value} is too large for PyTorch to pass to an operator",
+                cause="argument-mismatch",
+                fix="keep it below 2**63",
+            )
+        return value
 
     def shortcut(self, otherwise: Run) -> Run:
         """Returns a function that runs plain calls itself, and hands the rest to `otherwise`."""

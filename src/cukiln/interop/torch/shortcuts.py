@@ -49,6 +49,7 @@ def plain_or(
     is_unusual = [
         *code.for_each("type({0}) not in TENSORS", arrays),
         *code.for_each("type({0}) not in NUMBERS", numbers),
+        *code.for_each("({0} is not None and {0}.is_meta)", [] if at_autograd else arrays[:1]),
         *(f"{mode}()" for mode in modes),
         "forward_ad._current_level >= 0",
         *code.for_each(_NEEDS_GRADIENT, arrays),

@@ -41,10 +41,8 @@ class TensorRules:
             names[function := f"rule{len(names)}"] = rule.function
             return f"{function}({code.listed(rule.needs)})"
 
-        deducing = {key for key in definition.inputs if not definition.parameters[key].dtype}
-        types = code.for_each("{0} is not None and {0}.dtype, ", deducing & {*definition.arrays})
-        types += code.for_each("type({0}), ", deducing - {*definition.arrays})
-        lines = [f"types = ({''.join(types)})"]
+        deducing = [key for key in definition.inputs if not definition.parameters[key].dtype]
+        lines = [f"types = ({code.types_of(deducing)})"]
         for at, (key, rule) in enumerate(definition.rules.items(), len(definition.inputs)):
             lines.append(f"{(value := code.variable(key))} = {result_of(rule)}")
             if key in definition.outputs:
@@ -58,7 +56,15 @@ class TensorRules:
         settings = ", ".join(f"{key}={key}" for key in definition.settings)
         launch = "[grid, block]" if len(definition.settings) == 2 else f".configure({settings})"
         lines.append(f"if not is_empty(grid): kernel{launch}({code.listed(definition.parameters)})")
-        return code.function([*lines, code.returned(definition.outputs)], names)
+        lines.append(code.returned(definition.outputs))
+        # Autograd does not follow what an operator does inside, and a shortcut leaves it on.
+        names |= {
+            "is_grad_enabled": torch.is_grad_enabled,
+            "enable_grad": torch._C._set_grad_enabled,
+        }
+        prologue = "was_enabled = is_grad_enabled()", "enable_grad(False)", "try:"
+        body = (f"    {line}" for line in lines)
+        return code.function([*prologue, *body, "finally: enable_grad(was_enabled)"], names)
 
     def run_fake(self, *inputs: Any) -> list[Any]:
         definition = self._definition
@@ -85,11 +91,13 @@ class TensorRules:
             )
         return make()
 
-    def _own_tensor(self, key: str, tensor: Any, others: Sequence[Any]) -> Any:
-        for other in others:
-            if isinstance(other, torch.Tensor) and torch._C._is_alias_of(tensor, other):
-                evidence = f"The output {key} shares its memory with another of its tensors."
-                raise definition_error(self._definition.name, evidence, "return a new tensor")
+    def _own_tensor(self, key: str, tensor: Any, earlier: Sequence[Any]) -> Any:
+        definition = self._definition
+        for name, other in zip(definition.names, earlier, strict=False):
+            is_visible = name in definition.arrays or name in definition.outputs
+            if is_visible and other is not None and torch._C._is_alias_of(tensor, other):
+                evidence = f"The output {key} shares its memory with {name}."
+                raise definition_error(definition.name, evidence, "return a new tensor")
         return tensor.detach() if tensor.requires_grad else tensor
 
     def _layout_of(self, shape: Any, earlier: Sequence[Any]) -> ArrayLayout:

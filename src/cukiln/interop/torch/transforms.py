@@ -54,4 +54,14 @@ def transformable(operator: Run, definition: Definition, autograd: Autograd) -> 
                 definition, next(key for key, each in named if each is not None)
             )
 
-    return Transformable.apply
+    def run_mutating(*inputs: Any) -> Any:
+        if torch._C._any_requires_grad(*inputs) and torch.is_grad_enabled():
+            raise definition_error(
+                definition.name,
+                f"torch.func cannot follow the kernel's write to {definition.mutated[0]}.",
+                "write the result to an output, and give backward=",
+                "detach the inputs, if the results are meant to be constants",
+            )
+        return operator(*inputs)
+
+    return run_mutating if definition.mutated else Transformable.apply

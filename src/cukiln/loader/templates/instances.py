@@ -73,6 +73,12 @@ class Instances:
         expression = _expression(name, parameters)
         return self._load(self._compiler.compile(template, expression, name), expression)
 
+    def describe(self, template: str, name: str, parameters: str | None = None) -> KernelInfo:
+        """Compiles as `compile` does, but loads nothing."""
+        assert self._compiler
+        expression = _expression(name, parameters)
+        return self._compiler.compile(template, expression, name).kernels[expression]
+
     def _load(self, build: Build, key: str) -> Kernel:
         """Loads a kernel of another build, unless the module has it under some other spelling."""
         assert self._compiler

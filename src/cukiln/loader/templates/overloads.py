@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import repeat
 
 from cukiln.binary.signature import KernelInfo
-from cukiln.errors import Error, NotFoundError
+from cukiln.errors import CompileError, Error, NotFoundError
 from cukiln.loader.templates import problems, ranking
 from cukiln.loader.templates.arguments import (
     TemplateArgument,
@@ -101,6 +102,23 @@ class OverloadSet:
         if not held and not usable:
             raise self._failure(None, self.candidates)
         return held, usable
+
+    def sample_of(self, candidate: Candidate) -> KernelInfo | None:
+        """Returns some instantiation of the template, to show what its text means. Or else None."""
+        if held := next(filter(candidate.allows, self._namesakes()), None):
+            return held.info
+        template, bindings = candidate
+        examples = {
+            parameter.name: TemplateArgument(parameter.example or "float")
+            for parameter in template.parameters
+            if parameter.name in candidate.missing
+        }
+        example = Candidate(template, {**bindings, **examples})
+        parameters = ", ".join(example.parameter_types) if len(self._templates) > 1 else None
+        with suppress(CompileError, NotFoundError):
+            if self.instances.can_compile:
+                return self.instances.describe(self.name, spelling(*example), parameters)
+        return None
 
     def resolve(self, call: Call | None) -> Kernel:
         """Returns the kernel for a call. With no call, it is the one that needs no deduction."""

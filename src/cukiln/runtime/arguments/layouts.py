@@ -19,18 +19,20 @@ class DType(str):
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> bool:
-        return str(self) == (dtype_name(other) or str(other))
+        return self.name == (dtype_name(other) or str(other))
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
     @property
     def name(self) -> str:
+        if not self:
+            raise ValueError("A template decides this dtype only once every shape is known")
         return str(self)
 
     @property
     def itemsize(self) -> int:
-        return DTYPE_SIZES[self]
+        return DTYPE_SIZES[self.name]
 
 
 @dataclass(frozen=True)

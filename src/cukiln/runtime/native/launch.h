@@ -235,7 +235,8 @@ static Launch *new_launch(Kernel *kernel, PyObject *settings) {
 static void add_attributes(LaunchConfig *config, const unsigned cluster[3], bool cooperative,
                            bool programmatic) {
     LaunchAttribute *end = config->attributes;
-    if (cluster[0]) *end++ = (LaunchAttribute){LAUNCH_CLUSTER, {cluster[0], cluster[1], cluster[2]}};
+    if (cluster[0])
+        *end++ = (LaunchAttribute){LAUNCH_CLUSTER, {cluster[0], cluster[1], cluster[2]}};
     if (cooperative) *end++ = (LaunchAttribute){LAUNCH_COOPERATIVE, {1}};
     if (programmatic) *end++ = (LaunchAttribute){LAUNCH_PROGRAMMATIC, {1}};
     config->attribute_count = end - config->attributes;

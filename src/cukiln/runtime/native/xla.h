@@ -61,7 +61,8 @@ static bool is_known(XlaVersion version) {
 // Answers the call that XLA makes when the handler is registered. An unknown version is refused
 // only at a launch, since the error from a registration may never reach the user.
 static void describe_handler(const XlaApi *api, XlaMetadata *metadata) {
-    int minor = is_known(api->version) ? api->version.minor : XLA_NEWEST_MINOR;
+    int minor = XLA_OLDEST_MINOR;  // which gives this call no API
+    if (api) minor = is_known(api->version) ? api->version.minor : XLA_NEWEST_MINOR;
     metadata->version = (XlaVersion){XLA_HEADER(XlaVersion, minor), XLA_MAJOR, minor};
     metadata->traits = XLA_CAN_BE_CAPTURED;
 }
