@@ -276,6 +276,16 @@ def test_one_tensor_cannot_be_every_calls_output(torch):
             define("wave", outputs={"y": output})
 
 
+def test_derived_value_that_outgrows_its_type_chooses_another_kernel(torch, standin):
+    from cukiln.interop.torch import custom_op
+
+    kernel = cukiln.jit("template <class I> __global__ void count(float* x, I n) {}")["count"]
+    count = custom_op("tests::count", kernel, derived={"n": lambda x: 2 ** len(x)}, grid=1, block=1)
+    for size in (3, 4, 40):
+        count(torch.ones(size))
+    assert [len(launch["arguments"][1]) for launch in standin.launches()] == [4, 4, 8]
+
+
 def test_rules_run_outside_autograd_and_an_output_may_be_a_derived_tensor(torch, standin):
     weight = torch.ones(8, dtype=torch.float64, requires_grad=True)
     derived = {"n": 8, "w": lambda: weight.clamp_(0, 0.5) * 1}

@@ -816,8 +816,9 @@ def test_custom_op_refuses_a_template_that_no_call_could_complete(standin, torch
 
     module = cukiln.jit(SOURCE, names=["copy<float>"])
     define("listed", module["copy"])
+    define("deduced", module["tiled"])
     with pytest.raises(cukiln.NotFoundError) as caught:
-        define("open", module["tiled"])
+        define("open", module["rows"])
     define("fixed", eval(fix_of(caught.value)))
 
 

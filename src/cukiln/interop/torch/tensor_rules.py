@@ -6,13 +6,24 @@ from typing import Any
 
 import torch
 
+from cukiln.errors import ArgumentError
 from cukiln.interop.torch.allocation import maker_of
+from cukiln.loader.templates.kernel import kernel_for, overloads_of
 from cukiln.memo import remember
 from cukiln.operators.definition import UNKNOWN, Definition, is_empty
 from cukiln.operators.inputs import array_positions
 from cukiln.operators.rules import Rule, definition_error
 from cukiln.operators.unrolling import Run, Unroller
 from cukiln.runtime.arguments.layouts import ArrayLayout, DType, layout_of_array
+from cukiln.runtime.launch.kernel import Kernel
+
+_NAMES: dict[str, object] = {
+    "SHAPES": {tuple, torch.Size},
+    "is_empty": is_empty,
+    "is_grad_enabled": torch.is_grad_enabled,
+    "enable_grad": torch._C._set_grad_enabled,
+    "ArgumentError": ArgumentError,
+}
 
 
 class TensorRules:
@@ -21,6 +32,7 @@ class TensorRules:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         self._makers: dict[object, Callable[[], Any]] = {}  # by the output, its shape and `types`
+        self._kernels: dict[object, Kernel] = {}  # by `types`
         for key in definition.outputs:
             if definition.rules[key].is_constant and torch.is_tensor(definition.rules[key](())):
                 evidence = f"The output {key} would be one and the same tensor at every call."
@@ -34,37 +46,55 @@ class TensorRules:
         In it, `types` are those of the inputs that a template deduces from.
         """
         definition, code = self._definition, Unroller(self._definition)
-        names = {"SHAPES": {tuple, torch.Size}, "makers": self._makers, "output": self._output}
-        names |= {"kernel": definition.kernel, "is_empty": is_empty}
+        names = _NAMES | {"makers": self._makers, "output": self._output}
+        names |= {"kernels": self._kernels, "choose": self._choose}
 
         def result_of(rule: Rule) -> str:
-            names[function := f"rule{len(names)}"] = rule.function
-            return f"{function}({code.listed(rule.needs)})"
+            name = f"rule{len(names)}"
+            names[name] = rule(()) if rule.is_constant else rule.function
+            return name if rule.is_constant else f"{name}({code.listed(rule.needs)})"
 
         deducing = [key for key in definition.inputs if not definition.parameters[key].dtype]
-        lines = [f"types = ({code.types_of(deducing)})"]
-        for at, (key, rule) in enumerate(definition.rules.items(), len(definition.inputs)):
-            lines.append(f"{(value := code.variable(key))} = {result_of(rule)}")
-            if key in definition.outputs:
-                earlier = code.listed(definition.names[:at])
-                lines += [
-                    f"make = type({value}) in SHAPES and makers.get(({at}, {value}, types))",
-                    f"if make: {value} = make()",
-                    f"else: {value} = output({value}, ({earlier}), types)",
-                ]
-        lines += (f"{key} = {result_of(rule)}" for key, rule in definition.settings.items())
+        steps = [f"types = ({code.types_of(deducing)})"]
+        for key, rule in definition.rules.items():
+            steps.append(f"{code.variable(key)} = {result_of(rule)}")
+            steps += self._allocating_lines(code, key) if key in definition.outputs else ()
+        steps += (f"{key} = {result_of(rule)}" for key, rule in definition.settings.items())
+        steps += self._launching_lines(code)
+        lines = [
+            # Autograd must not follow what the rules do, and a shortcut has left it on.
+            "was_enabled = is_grad_enabled()",
+            "enable_grad(False)",
+            "try:",
+            *(f"    {step}" for step in steps),
+            "finally: enable_grad(was_enabled)",
+        ]
+        return code.function(lines, names)
+
+    def _allocating_lines(self, code: Unroller, output: str) -> list[str]:
+        position, value = self._definition.names.index(output), code.variable(output)
+        earlier = code.listed(self._definition.names[:position])
+        return [
+            f"make = type({value}) in SHAPES and makers.get(({position}, {value}, types))",
+            f"{value} = make() if make else output({value}, ({earlier}), types)",
+        ]
+
+    def _launching_lines(self, code: Unroller) -> list[str]:
+        """Tries the kernel that these `types` last chose. A derived value may call for another."""
+        definition = self._definition
         settings = ", ".join(f"{key}={key}" for key in definition.settings)
         launch = "[grid, block]" if len(definition.settings) == 2 else f".configure({settings})"
-        lines.append(f"if not is_empty(grid): kernel{launch}({code.listed(definition.parameters)})")
-        lines.append(code.returned(definition.outputs))
-        # Autograd does not follow what an operator does inside, and a shortcut leaves it on.
-        names |= {
-            "is_grad_enabled": torch.is_grad_enabled,
-            "enable_grad": torch._C._set_grad_enabled,
-        }
-        prologue = "was_enabled = is_grad_enabled()", "enable_grad(False)", "try:"
-        body = (f"    {line}" for line in lines)
-        return code.function([*prologue, *body, "finally: enable_grad(was_enabled)"], names)
+        arguments, done = (
+            f"({code.listed(definition.parameters)})",
+            code.returned(definition.outputs),
+        )
+        return [
+            f"if not grid if type(grid) is int else is_empty(grid): {done}",
+            f"try: kernels[types]{launch}{arguments}; {done}",
+            "except (KeyError, ArgumentError): pass",
+            f"choose({arguments}, types){launch}{arguments}",
+            done,
+        ]
 
     def run_fake(self, *inputs: Any) -> list[Any]:
         definition = self._definition
@@ -78,6 +108,14 @@ class TensorRules:
                 value = torch.empty(layout.shape, dtype=getattr(torch, layout.dtype), device=device)
             values.append(value)
         return [values[at] for at in definition.positions_of(definition.outputs)]
+
+    def _choose(self, arguments: Sequence[object], types: object) -> Kernel:
+        kernel = self._definition.kernel
+        overloads = overloads_of(kernel)
+        if overloads and overloads.axes_that_matter is None:  # or else each call's shapes choose
+            kernel = kernel_for(kernel, arguments)
+        self._kernels[types] = kernel
+        return kernel
 
     def _output(self, result: Any, earlier: Sequence[Any], types: object) -> Any:
         """Returns the output after the `earlier` values, whose rule gave a shape or a tensor."""
