@@ -808,6 +808,11 @@ def test_new_working_directory_alone_is_no_change(standin, tmp_path, monkeypatch
     assert module["copy<__half>"].info.name == "copy<__half>"
 
 
+def test_module_shows_its_templates(standin):
+    module = cukiln.jit("__global__ void plain() {} template <class T> __global__ void any(T) {}")
+    assert repr(module) == "<cukiln.Module on GPU 0: plain, any>"
+
+
 def test_custom_op_refuses_a_template_that_no_call_could_complete(standin, torch):
     from cukiln.interop.torch import custom_op
 

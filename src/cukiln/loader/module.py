@@ -77,7 +77,8 @@ class Module:
         return self.tier == "full"
 
     def __repr__(self) -> str:
-        return f"<cukiln.Module on GPU {self.device.index}: {', '.join(self)}>"
+        names = dict.fromkeys([*self, *(self.build.templates if self.build else ())])
+        return f"<cukiln.Module on GPU {self.device.index}: {', '.join(names)}>"
 
     def _repr_html_(self) -> str:
         """Returns the tables that a notebook shows for it."""
