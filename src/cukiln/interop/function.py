@@ -99,7 +99,6 @@ class Function:
     def __init__(self, definition: Definition, name: str | None) -> None:
         self._definition, self._inputs = definition, tuple(definition.inputs)
         self._mutated = tuple(definition.positions_of(definition.mutated))
-        self._output_count = len(definition.outputs)
         self._libraries: dict[tuple[type, ...], str] = {}  # by the inputs' types
         self.__name__ = re.sub(r".*::", "", definition.name.partition("<")[0])
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -118,7 +117,6 @@ class Function:
             if earlier := _functions.get(name):
                 earlier._take_name(None)  # or it would run this one's operator
         _functions[self._qualified_name] = self
-        self._namespace, _, self._operator_name = self._qualified_name.partition("::")
         self._in_torch: TorchFunction | None = None
         self._runs: dict[str, Run] = Memo(self._run_in)  # by the library
         self._run: Run = self._run_in_any_library  # until PyTorch's shortcut goes before it
@@ -150,14 +148,15 @@ class Function:
 
             if torch.compiler.is_dynamo_compiling():
                 _register_operator(self._qualified_name, self._token)
-                run = getattr(getattr(torch.ops, self._namespace), self._operator_name)
+                namespace, operator = self._qualified_name.split("::")
+                run = getattr(getattr(torch.ops, namespace), operator)
         results = run(*inputs)
         return self._with_updated(results, inputs) if self._mutated else results
 
     def _with_updated(self, results: Any, inputs: tuple[Any, ...]) -> Any:
         """Adds the updated inputs to the outputs. JAX has done so itself, with new arrays."""
         arrays = results if isinstance(results, tuple) else () if results is None else (results,)
-        if len(arrays) == self._output_count:
+        if len(arrays) == len(self._definition.outputs):
             arrays = *arrays, *(inputs[position] for position in self._mutated)
         return arrays[0] if len(arrays) == 1 else arrays
 

@@ -33,6 +33,8 @@ class Definition:
         names: The same names: the inputs first, and then the others as their rules are run.
         inputs: The parameters that the caller passes.
         arrays: Those of the inputs that are arrays.
+        numbers: The other inputs.
+        deduced: The parameters whose dtype each call decides.
         mutated: Those of the arrays that the kernel writes.
         outputs: The arrays that are allocated and returned.
         allocated: The outputs, and then the scratch arrays.
@@ -71,6 +73,8 @@ class Definition:
         self.zeroed = self._chosen("zeroed", zeroed, self.allocated)
         self.inputs = [key for key in self.parameters if key not in definitions]
         self.arrays = [key for key in self.inputs if key in arrays]
+        self.numbers = [key for key in self.inputs if key not in arrays]
+        self.deduced = [key for key, parameter in self.parameters.items() if not parameter.dtype]
         writable = [key for key in self.arrays if not self.parameters[key].is_const]
         self.mutated = self._chosen(
             "mutates", writable if mutates is None else mutates, self.arrays
@@ -117,9 +121,8 @@ class Definition:
                 "declare it const, or leave it out of mutates=, if it is only read",
                 "write the result to an output",
             )
-        for key in self.inputs:
-            parameter = self.parameters[key]
-            if not parameter.is_array and parameter.dtype not in ("", *DTYPE_SIZES):
+        for key in self.numbers:
+            if (parameter := self.parameters[key]).dtype not in ("", *DTYPE_SIZES):
                 evidence = f"An operator cannot take {parameter.text}."
                 raise definition_error(self.name, evidence, f'make it in derived={{"{key}": ...}}')
 
@@ -137,8 +140,8 @@ class Definition:
         Tracing must run no other rule, since one may want a real number where it has a symbol.
         """
         needed = set(self.outputs)
-        if not all(self.parameters[key].dtype for key in self.outputs):
-            needed.update(key for key, parameter in self.parameters.items() if not parameter.dtype)
+        if not needed.isdisjoint(self.deduced):
+            needed.update(self.deduced)
         for key, rule in reversed(self.rules.items()):
             needed.update(rule.needs if key in needed else ())
         return needed

@@ -6,6 +6,8 @@ from typing import Any
 from cukiln.operators.rules import Rule, definition_error
 from cukiln.runtime.arguments.keywords import python_name
 
+WRITE_FIX = "write the result to an output, and give backward="
+
 
 class Backward:
     """Calls the function with the values that it names, and checks what it returns.
@@ -66,3 +68,8 @@ class Backward:
             f"A gradient reached the output {output}, and {evidence}.",
             f"{fix}\nuse {detached}, if it needs no gradient",
         )
+
+
+def explain_write(array: str) -> tuple[str, str]:
+    """Returns the evidence and the fix for a gradient that has reached a mutated array."""
+    return f"A gradient reached {array}, and cannot pass the kernel's write to it.", WRITE_FIX

@@ -46,9 +46,8 @@ def plan_finder(definition: Definition, prepare: Callable[[Plan], object]) -> Ru
         return remember(known, key, prepare(plan_for(definition, inputs)))
 
     rules = *definition.rules.values(), *definition.settings.values()
-    numbers = [name for name in definition.inputs if name not in definition.arrays]
-    seen = [name for name in numbers if any(name in rule.needs for rule in rules)]
-    typed = [name for name in numbers if name in seen or not definition.parameters[name].dtype]
+    seen = [name for name in definition.numbers if any(name in rule.needs for rule in rules)]
+    typed = [name for name in definition.numbers if name in seen or name in definition.deduced]
     code = Unroller(definition)
     key = [
         *code.for_each("{0} is not None and {0}.shape, ", definition.arrays),

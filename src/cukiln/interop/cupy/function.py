@@ -10,13 +10,12 @@ from cukiln.errors import Error, InputError
 from cukiln.interop.cupy.errors import as_cupys, import_cupy
 from cukiln.interop.cupy.lenient import LARGEST_GRID, LenientKernel, read_shape
 from cukiln.log import warn
+from cukiln.memo import remember
 from cukiln.runtime.arguments.call import count_error
 from cukiln.runtime.driver.images import LoadedImage
 from cukiln.runtime.driver.streams import stream_handle
 from cukiln.runtime.launch.settings import FunctionAttribute, LaunchSettings
 from cukiln.runtime.native.launcher import Launch
-
-_LAUNCHES_KEPT = 1024
 
 
 class LoadedFunction:
@@ -63,9 +62,7 @@ class LoadedFunction:
                 try:
                     launch = self._launches[key]
                 except KeyError:
-                    if len(self._launches) >= _LAUNCHES_KEPT:
-                        self._launches.clear()
-                    launch = self._launches[key] = self._configured(*key)
+                    launch = remember(self._launches, key, self._configured(*key))
                 except TypeError:  # a shape that cannot be hashed
                     launch = self._configured(*key)
             for index, kind, convert in kernel.shortcuts:

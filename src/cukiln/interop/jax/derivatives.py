@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from cukiln.operators.definition import Definition
+from cukiln.operators.gradients import explain_write
 from cukiln.operators.rules import definition_error
 
 Arrays = dict[str, Any]
@@ -89,8 +90,5 @@ def _unused_gradient_error(definition: Definition, name: str) -> Exception:
             definition.name, *definition.backward.explain_ignored(name, constant)
         )
     return definition_error(
-        definition.name,
-        f"A gradient reached {name}, and cannot pass the kernel's write to it.",
-        "write the result to an output, and give backward=",
-        f"use {constant}, if it needs no gradient",
+        definition.name, *explain_write(name), f"use {constant}, if it needs no gradient"
     )

@@ -22,8 +22,8 @@ def maker_of(device: int, layout: ArrayLayout, is_zeroed: bool = False) -> Calla
     if is_zeroed or not has_gpu or 0 in shape:
         return make
 
-    # This is what compiled models allocate with. It skips the dispatcher, which halves the time,
-    # but it knows only the current GPU, and fills nothing in deterministic mode.
+    # This is what compiled models allocate with. It is faster, since it skips the dispatcher, but
+    # it knows only the current GPU, and fills nothing in deterministic mode.
     make_quickly, current_device = (
         torch._C._dynamo.guards._empty_strided_cuda,
         torch._C._cuda_getDevice,

@@ -37,11 +37,9 @@ def cast_inputs(definition: Definition, inputs: Sequence[Any]) -> tuple[Any, ...
     converted = {}
     for tensors in by_element.values():
         written = [tensors.pop(name).dtype for name in definition.mutated if name in tensors]
+        widest = reduce(torch.promote_types, written or (each.dtype for each in tensors.values()))
         for name, tensor in tensors.items():
             declared = definition.parameters[name].dtype
-            widest = reduce(
-                torch.promote_types, written or (each.dtype for each in tensors.values())
-            )
             converted[name] = tensor.to(
                 _CONVERTIBLE.get(declared, tensor.dtype) if declared else widest
             )

@@ -8,6 +8,7 @@ import torch
 
 from cukiln.log import warn
 from cukiln.operators.definition import Definition
+from cukiln.operators.gradients import WRITE_FIX, explain_write
 from cukiln.operators.rules import definition_error
 
 
@@ -70,16 +71,14 @@ def forward_mode_error(definition: Definition, name: str) -> Exception:
 def mark_writes(definition: Definition, inputs: Sequence[Any]) -> None:
     """Makes each gradient that reaches a mutated tensor an error, or warns where it cannot."""
     tensors = _tensors_of(definition, inputs)
-    fix = "write the result to an output, and give backward="
     for name in definition.mutated:
         if (tensor := tensors.get(name)) is None:
             continue
         whole = tensor if tensor._base is None else tensor._base
         # One with no history may hold running statistics. Marking it would keep every step's graph.
         if whole.grad_fn:
-            evidence = f"A gradient reached {name}, and cannot pass the kernel's write to it."
             with contextlib.suppress(RuntimeError):  # some views, such as chunks, cannot be marked
-                WithoutDerivative.apply(tensor, (definition.name, evidence, fix))
+                WithoutDerivative.apply(tensor, (definition.name, *explain_write(name)))
                 continue
         elif not (tensor.is_floating_point() or tensor.is_complex()):
             continue
@@ -91,6 +90,6 @@ def mark_writes(definition: Definition, inputs: Sequence[Any]) -> None:
         if sources:
             warn(
                 f"{definition.name} writes to {name}, and no gradient will flow through that write "
-                f"to {sources[0]}. To get one, {fix}. "
+                f"to {sources[0]}. To get one, {WRITE_FIX}. "
                 f"If none is wanted, pass {sources[0]}.detach()."
             )

@@ -43,7 +43,7 @@ def plain_or(
     With `at_autograd` it is a step of the dispatcher, so both functions take its keys first.
     """
     code, arrays = Unroller(definition), definition.arrays
-    numbers = [name for name in definition.inputs if name not in arrays and not at_autograd]
+    numbers = [] if at_autograd else definition.numbers
     modes = _LATER_MODES if at_autograd else _MODES_BEFORE_AUTOGRAD | _LATER_MODES
     keys = "keys, " if at_autograd else ""
     is_unusual = [

@@ -54,7 +54,7 @@ class TensorRules:
             names[name] = rule(()) if rule.is_constant else rule.function
             return name if rule.is_constant else f"{name}({code.listed(rule.needs)})"
 
-        deducing = [key for key in definition.inputs if not definition.parameters[key].dtype]
+        deducing = [key for key in definition.inputs if key in definition.deduced]
         steps = [f"types = ({code.types_of(deducing)})"]
         for key, rule in definition.rules.items():
             steps.append(f"{code.variable(key)} = {result_of(rule)}")
@@ -104,7 +104,7 @@ class TensorRules:
         for key, rule in definition.rules.items():
             value = rule(values) if key in needed else UNKNOWN
             if key in definition.outputs and not torch.is_tensor(value):
-                layout = self._layout_of(value, values)
+                layout = self._layout_of(_shape_of(value), values)
                 value = torch.empty(layout.shape, dtype=getattr(torch, layout.dtype), device=device)
             values.append(value)
         return [values[at] for at in definition.positions_of(definition.outputs)]
@@ -123,7 +123,7 @@ class TensorRules:
             return self._own_tensor(self._definition.names[len(earlier)], result, earlier)
         key = len(earlier), _shape_of(result), types
         if not (make := self._makers.get(key)):
-            layout = self._layout_of([operator.index(extent) for extent in key[1]], earlier)
+            layout = self._layout_of(tuple(map(operator.index, key[1])), earlier)
             make = remember(
                 self._makers, key, maker_of(self._definition.kernel.device.index, layout)
             )
@@ -138,18 +138,18 @@ class TensorRules:
                 raise definition_error(definition.name, evidence, "return a new tensor")
         return tensor.detach() if tensor.requires_grad else tensor
 
-    def _layout_of(self, shape: Any, earlier: Sequence[Any]) -> ArrayLayout:
+    def _layout_of(self, shape: tuple[Any, ...], earlier: Sequence[Any]) -> ArrayLayout:
         """Returns the layout of the output after the `earlier` values, whose rule gave a shape."""
         definition, key = self._definition, self._definition.names[len(earlier)]
         values = [layout_of_array(value) if torch.is_tensor(value) else value for value in earlier]
-        values.append(ArrayLayout(_shape_of(shape), DType()))
+        values.append(ArrayLayout(shape, DType()))
         values += [UNKNOWN] * (len(definition.names) - len(values))
         if not hasattr(torch, dtype := definition.dtype_of(key, values)):
             evidence = f"A shape is not enough for the output {definition.parameters[key].text}."
             raise definition_error(
                 definition.name, evidence, "have its function return a new tensor"
             )
-        return ArrayLayout(_shape_of(shape), DType(dtype))
+        return ArrayLayout(shape, DType(dtype))
 
 
 def _shape_of(extents: Any) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """Lets `torch.vmap` and the rest of `torch.func` work on a function."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -8,6 +9,7 @@ import torch
 from cukiln.interop.torch.backward import Autograd
 from cukiln.interop.torch.derivatives import forward_mode_error
 from cukiln.operators.definition import Definition
+from cukiln.operators.gradients import WRITE_FIX
 from cukiln.operators.rules import definition_error
 from cukiln.operators.unrolling import Run
 
@@ -40,6 +42,8 @@ def run_item_by_item(
 
 def transformable(operator: Run, definition: Definition, autograd: Autograd) -> Any:
     """Returns the operator as `torch.func.grad` needs it, which ignores a registered backward."""
+    if definition.mutated:
+        return partial(_run_mutating, operator, definition)
 
     class Transformable(torch.autograd.Function):  # type: ignore[misc]
         generate_vmap_rule = True
@@ -54,14 +58,15 @@ def transformable(operator: Run, definition: Definition, autograd: Autograd) -> 
                 definition, next(key for key, each in named if each is not None)
             )
 
-    def run_mutating(*inputs: Any) -> Any:
-        if torch._C._any_requires_grad(*inputs) and torch.is_grad_enabled():
-            raise definition_error(
-                definition.name,
-                f"torch.func cannot follow the kernel's write to {definition.mutated[0]}.",
-                "write the result to an output, and give backward=",
-                "detach the inputs, if the results are meant to be constants",
-            )
-        return operator(*inputs)
+    return Transformable.apply
 
-    return run_mutating if definition.mutated else Transformable.apply
+
+def _run_mutating(operator: Run, definition: Definition, *inputs: Any) -> Any:
+    if torch._C._any_requires_grad(*inputs) and torch.is_grad_enabled():
+        raise definition_error(
+            definition.name,
+            f"torch.func cannot follow the kernel's write to {definition.mutated[0]}.",
+            WRITE_FIX,
+            "detach the inputs, if the results are meant to be constants",
+        )
+    return operator(*inputs)

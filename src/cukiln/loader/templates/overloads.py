@@ -114,10 +114,9 @@ class OverloadSet:
             if parameter.name in candidate.missing
         }
         example = Candidate(template, {**bindings, **examples})
-        parameters = ", ".join(example.parameter_types) if len(self._templates) > 1 else None
         with suppress(CompileError, NotFoundError):
             if self.instances.can_compile:
-                return self.instances.describe(self.name, spelling(*example), parameters)
+                return self.instances.describe(*self._naming(example))
         return None
 
     def resolve(self, call: Call | None) -> Kernel:
@@ -185,11 +184,15 @@ class OverloadSet:
         held = list(filter(candidate.names, self._namesakes()))
         is_overloaded = len(self._templates) > 1
         if self.instances.can_compile and (is_overloaded or not held):
-            parameters = ", ".join(candidate.parameter_types) if is_overloaded else None
-            return self.instances.compile(self.name, spelling(*candidate), parameters)
+            return self.instances.compile(*self._naming(candidate))
         # Which of several templates an instance is of, only its parameters tell.
         fitting = _best_of(held, call) or ([] if is_overloaded else held)
         return fitting[0].load() if fitting else None
+
+    def _naming(self, candidate: Candidate) -> tuple[str, str, str | None]:
+        """Returns the template, the instantiation, and its parameters if overloads need those."""
+        parameters = ", ".join(candidate.parameter_types) if len(self._templates) > 1 else None
+        return self.name, spelling(*candidate), parameters
 
     def _best_compiled(
         self, candidates: Sequence[Candidate], conflicts: Sequence[ConflictError], call: Call | None

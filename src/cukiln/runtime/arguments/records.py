@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cukiln.binary.signature import DTYPE_SIZES, SMALL_FLOATS, Field, Parameter
+from cukiln.memo import remember
 from cukiln.runtime.arguments import values
 from cukiln.runtime.arguments.values import MismatchError
 
@@ -19,7 +20,6 @@ _PADDING = re.compile(r"(?i)_*(pad|padding|reserved|unused|spare|dummy|filler|al
 _RAW = "bytes"  # the dtype of memory whose contents are not declared
 _SWAPPED = "big-endian "  # starts the dtype of a number in a `ctypes.BigEndianStructure`
 _CTYPES_FLOATS = {"f": "float32", "d": "float64", "F": "complex64", "D": "complex128"}
-_REMEMBERED = 1024
 _REDECLARE = "declare its members as in C++, with their padding (NumPy needs align=True for that)"
 _BY_NAME = "pass a dict, a dataclass or a named tuple, which cukiln lays out as the compiler did"
 
@@ -103,9 +103,7 @@ def _disagreement(parameter: Parameter, layout: Any) -> str:
         return ""
     if problem := _moved_member(parameter, layout, "") or _differing_number(parameter, layout):
         return problem
-    if len(_agreeing) >= _REMEMBERED:
-        _agreeing.clear()
-    _agreeing[id(parameter), layout] = parameter
+    remember(_agreeing, (id(parameter), layout), parameter)
     return ""
 
 
