@@ -129,6 +129,12 @@ def compare(title, contenders, y):
     return report(title, times, "us", 1e6 / BATCH)
 
 
+def tuned_saxpy():
+    """Its default key is the arrays' shapes, and its grid depends on `n`."""
+    space = {"block": [N // 2, N]}
+    return cukiln.tune(SAXPY, "saxpy", space=space, grid=lambda n, block: cukiln.cdiv(n, block))
+
+
 def forms(x, y):
     """Returns each form of call by its name. The floors are among them."""
     kernel, stream, others = cukiln.jit(SAXPY)["saxpy"], cukiln.Stream(), cukiln.jit(FORMS_SOURCE)
@@ -145,6 +151,7 @@ def forms(x, y):
         "launch": kernel.configure(1, N),
         "elsewhere": kernel.configure(1, N, stream=stream),
         "unordered": kernel.configure(1, N, stream=stream, ordered=False),
+        "tuned": tuned_saxpy(),
         "one": np.float32(1),
         "count": np.int32(N),
         "params": Params(1.0, x, y, N),
@@ -174,6 +181,8 @@ def forms(x, y):
         "the same, specialized at each call": form(
             "template.specialize(STEP=1)[1, n](1.0, x, y, n)"
         ),
+        "a tuned kernel": form("tuned(1.0, x, y, n)", 1.5),
+        "the same, with keywords": form("tuned(a=1.0, x=x, y=y, n=n)", 1.5),
         "jit of a str at each call": form('jit(source)["saxpy"][1, n](1.0, x, y, n)', 5),
         "jit of a file at each call": form('jit(path)["saxpy"][1, n](1.0, x, y, n)', 5),
         ORDERED_C: Form(c_loop(kernel, x, y, stream)),

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 from support.messages import empty_lists_in
 from support.pytorch import host_tensors_as_cuda, require_torch
-from support.standin import StandIn, build_library
+from support.standin import StandIn, build_host_kernels, build_library
 
 import cukiln
 from cukiln.loader import recent
@@ -139,3 +139,24 @@ def runs(monkeypatch):
         pipeline, "run", lambda job, *rest: names.append(job.toolkit.compiler) or run(job, *rest)
     )
     return names
+
+
+@pytest.fixture(scope="session")
+def host_kernels(tmp_path_factory):
+    return build_host_kernels(tmp_path_factory.mktemp("kernels"))
+
+
+@pytest.fixture
+def computing_standin(standin, host_kernels, monkeypatch):
+    """The stand-in, which runs the kernels that host_kernels.cpp has. So does a child's."""
+    monkeypatch.setenv("STANDIN_RUNNER", str(host_kernels))
+    standin.library.cuInit(0)
+    return standin
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def place(request):
+    """Runs a test on the computing stand-in and on a GPU. It is where PyTorch's arrays lie."""
+    if request.param == "cpu":
+        request.getfixturevalue("computing_standin")
+    return request.param

@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 # Each name is imported at its first use, so that `import cukiln` costs next to nothing.
 _HOMES = {
+    "api.bench": "bench",
     "api.build": "build",
     "api.cdiv": "cdiv",
     "api.check": "check inspect",
@@ -20,6 +21,7 @@ _HOMES = {
     "api.jit": "jit",
     "api.load": "load",
     "api.profile": "profile",
+    "api.tune": "tune",
     "binary.image": "Entry Image",
     "builder.variants": "Variant",
     "bundle.project": "Bundle",
@@ -34,7 +36,7 @@ _HOMES = {
     "errors": (
         "ArgumentError BundleError CompileError CompileTimeoutError CompilerCrashError Diagnostic "
         "DriverError Error FallbackWarning Frame InputError LaunchError LoadError "
-        "NotFoundError ToolkitError"
+        "NotFoundError ToolkitError TuningError"
     ),
     "runtime.native.launcher": "Launch",
     "runtime.arguments.arrays": "pointer strided",
@@ -45,6 +47,9 @@ _HOMES = {
     "runtime.launch.settings": "Occupancy",
     "runtime.driver.streams": "Event Stream",
     "runtime.arguments.tensor_maps": "TensorMap",
+    "tuning.kernel": "TunedKernel",
+    "tuning.results": "Trial Tuning",
+    "tuning.timing": "Timing",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)

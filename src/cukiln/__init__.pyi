@@ -1,4 +1,5 @@
 # For type checkers: the names that `__init__.py` imports lazily. A test keeps the two in step.
+from cukiln.api.bench import bench as bench
 from cukiln.api.build import build as build
 from cukiln.api.cdiv import cdiv as cdiv
 from cukiln.api.check import check as check
@@ -11,6 +12,7 @@ from cukiln.api.explain import explaining as explaining
 from cukiln.api.jit import jit as jit
 from cukiln.api.load import load as load
 from cukiln.api.profile import profile as profile
+from cukiln.api.tune import tune as tune
 from cukiln.binary.image import Entry as Entry
 from cukiln.binary.image import Image as Image
 from cukiln.binary.signature import Field as Field
@@ -39,6 +41,7 @@ from cukiln.errors import LaunchError as LaunchError
 from cukiln.errors import LoadError as LoadError
 from cukiln.errors import NotFoundError as NotFoundError
 from cukiln.errors import ToolkitError as ToolkitError
+from cukiln.errors import TuningError as TuningError
 from cukiln.interop.function import Function as Function
 from cukiln.interop.function import function as function
 from cukiln.loader.module import Module as Module
@@ -57,5 +60,9 @@ from cukiln.runtime.launch.kernel import Kernel as Kernel
 from cukiln.runtime.launch.kernel import set_debug as set_debug
 from cukiln.runtime.launch.settings import Occupancy as Occupancy
 from cukiln.runtime.native.launcher import Launch as Launch
+from cukiln.tuning.kernel import TunedKernel as TunedKernel
+from cukiln.tuning.results import Trial as Trial
+from cukiln.tuning.results import Tuning as Tuning
+from cukiln.tuning.timing import Timing as Timing
 
 __version__: str

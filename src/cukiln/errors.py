@@ -220,5 +220,11 @@ class LaunchError(Error):
     """The launch does not fit the GPU, or the kernel faulted."""
 
 
+class TuningError(Error):
+    """A tuned kernel has no winner for a call. If it searched, `trials` says what it tried."""
+
+    trials: tuple[Any, ...] = ()
+
+
 class FallbackWarning(UserWarning):
     """The job goes on, but with less than usual: no cache, a later variant, or fewer checks."""

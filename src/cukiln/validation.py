@@ -59,6 +59,12 @@ def whole_number(what: str, value: object, lowest: int = 0, highest: int = 2**64
     return number
 
 
+def positive_number(what: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not value > 0:
+        raise invalid_argument(what, "a number above 0", value)
+    return value
+
+
 def timeout_seconds(timeout: float | None) -> float | None:
     if timeout is not None and not (isinstance(timeout, (int, float)) and timeout > 0):
         raise InputError(

@@ -55,5 +55,5 @@ def test_pyproject_is_read_and_a_module_adds_to_the_shared_settings(tmp_path):
         defines = { A = [2, 3] }
     """)  # fmt: skip
     (module,) = read_config(str(tmp_path)).modules
-    assert module.matrix == {"A": ("2", "3"), "B": ("1",)}
+    assert module.matrices == [{"A": ("2", "3"), "B": ("1",)}]
     assert module.settings == {"options": ["--a", "--b"]}

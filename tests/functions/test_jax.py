@@ -24,6 +24,7 @@ from support.functions import (
     like_x,
 )
 from support.pytorch import capsule_address
+from support.tuning import tune_stretch
 
 import cukiln
 from cukiln.runtime.native import launcher
@@ -323,3 +324,23 @@ def test_handler_refuses_a_launch_that_was_not_traced_here(standin, monkeypatch)
         with pytest.raises(jax.errors.JaxRuntimeError, match="has not traced"):
             jax.block_until_ready(define_both()(jnp.array(X)))
     assert standin.launches() == []
+
+
+def define_stretch(**arguments):
+    tuned = tune_stretch(key=lambda n: n, **arguments)
+    return cukiln.function(tuned, derived={"n": lambda x: x.size}, outputs={"y": like_x})
+
+
+def test_tuned_kernel_searches_on_real_arrays_and_not_while_tracing(cache):
+    stretch, x = define_stretch(expect=lambda x: {"y": 3 * x}), jnp.array(X, "bfloat16")
+    with pytest.raises(cukiln.TuningError, match="cannot search while JAX is tracing"):
+        jax.jit(stretch)(x)
+    assert_close(stretch(x), 3 * x, 0.01)
+    assert_close(jax.jit(lambda x: stretch(x.T))(x), 3 * x.T, 0.01)
+
+
+def test_nearest_winner_serves_a_trace(cache):
+    stretch, x = define_stretch(nearest=True), jnp.array(X)
+    stretch(x)
+    with pytest.warns(cukiln.FallbackWarning, match="the one for 120 is used while JAX is tracing"):
+        assert_close(jax.jit(stretch)(x[:2]), 3 * x[:2])

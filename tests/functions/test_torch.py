@@ -18,6 +18,7 @@ from support.functions import (
 )
 from support.processes import python
 from support.pytorch import host_tensors_as_cuda, require_torch
+from support.tuning import tune, tune_stretch
 
 import cukiln
 
@@ -377,3 +378,43 @@ def test_forward_and_backward_replay_in_a_graph(torch, randn, whose):
             (ours or graph).replay()
         expected = step(lambda x: own_wave(0.5, x, w).square().sum())
         torch.testing.assert_close(results, (*expected[:2], w.square().sum()), rtol=1e-4, atol=1e-4)
+
+
+def test_tuned_kernel_searches_once_and_serves_eager_and_compiled_calls(torch, randn):
+    tuned = tune_stretch(expect=lambda x: {"y": 3 * x.double()}, refresh=True)
+    stretch = cukiln.function(
+        tuned,
+        derived={"n": lambda x: x.size},
+        outputs={"y": like_x},
+        backward=lambda grad_y: {"x": 3 * grad_y},
+    )
+    x, half = randn(30, 7).requires_grad_(), randn(5, 9).bfloat16()
+    (y := stretch(x.T)).sum().backward()
+    torch.testing.assert_close((y, x.grad), (3 * x.T, torch.full_like(x, 3)))
+    compiled = torch.compile(lambda x: stretch(x) + 1, fullgraph=True)
+    torch.testing.assert_close(
+        (compiled(half), stretch(half)), (3 * half + 1, 3 * half), atol=0.07, rtol=0
+    )
+    assert [(result.key, len(result.trials)) for result in tuned.results] == [
+        (((7, 30), (7, 30)), 6),
+        (((5, 9), (5, 9)), 6),
+    ]
+
+
+def test_function_does_not_have_its_scratch_checked_by_a_search(torch, randn):
+    sizes = {"derived": {"n": lambda x: x.size}, "scratch": {"scratch": like_x}}
+    add, x, y = cukiln.function(tuned := tune("add", refresh=True), **sizes), randn(300), randn(300)
+    torch.testing.assert_close(add(2.0, x, y.clone()), y + 2 * x)
+    assert all(trial.seconds for trial in tuned.results[0].trials)
+    with pytest.raises(cukiln.InputError, match="give block only to tune"):
+        cukiln.function(tuned, **sizes, block=32)
+
+
+def test_search_takes_strided_views_and_leaves_the_items_between_alone(torch, randn):
+    x, y = randn(200, 2), randn(200, 2)
+    grouped = tune(
+        "grouped", grid=lambda BLOCK: cukiln.cdiv(200, BLOCK), expect=lambda: {"p.y": x[:, 1] + 1}
+    )
+    wanted = torch.stack([y[:, 0], x[:, 1] + 1], 1)
+    grouped({"n": 200, "x": cukiln.strided(x[:, 1]), "y": cukiln.strided(y[:, 1]), "step": 2})
+    torch.testing.assert_close(y, wanted)

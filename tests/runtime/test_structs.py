@@ -273,9 +273,9 @@ def test_frameworks_graph_keeps_buffers_inside_but_no_tensors(structs, standin, 
 
 
 def test_watcher_sees_the_arrays_inside(structs):
-    with watch_launches((seen := []).extend):
+    with watch_launches((seen := []).append):
         structs["nested"][1, 1](1, NESTED)
-    assert seen == [1, X, None]
+    assert [call.flat_arguments for call in seen] == [[1, X, None]]
 
 
 def test_member_outside_its_struct_is_refused_before_anything_is_packed(structs):

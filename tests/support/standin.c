@@ -2,6 +2,7 @@
 // rules (a current context, launch limits, fork) and writes what it is asked as lines of JSON.
 #define _GNU_SOURCE
 #include <cuda.h>
+#include <dlfcn.h>
 #include <elf.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -18,8 +19,10 @@ int standin_gpu_count = 2, standin_gpus[4] = {90, 90}, standin_quiet;
 int standin_busy_thread, standin_busy_stream;
 void *standin_linked;  // the cubin that its JIT compiler gives back
 int standin_linked_size;
-// Computes what a launch would, for the kernels that support/host_kernels.cpp has.
-void (*standin_runner)(const char *symbol, unsigned blocks, unsigned threads, void **arguments);
+// Computes what a launch would, for the kernels that support/host_kernels.cpp has, and returns the
+// error if it faults. A child process takes it from the library that STANDIN_RUNNER names.
+int (*standin_runner)(const char *symbol, unsigned blocks, unsigned threads, int bound,
+                      void **arguments);
 // Read by the tests.
 int standin_modules, standin_allocations, standin_streams, standin_events, standin_inits;
 int standin_graphs;
@@ -46,6 +49,7 @@ static struct {
 struct CUevent_st {
     CUstream stream;
     pid_t thread;  // that recorded it
+    double microseconds;
 };
 struct CUfunc_st {
     char *name;
@@ -64,6 +68,7 @@ static __thread CUcontext stack[16];
 static __thread int depth;
 static pid_t owner;
 static int faulted, module_ids;
+static int held;  // whether a host function keeps the streams waiting, which it does until a wait
 static char *trace;
 static size_t trace_size;
 static FILE *trace_file;
@@ -93,6 +98,17 @@ static CUresult note(const char *format, ...) {
     return CUDA_SUCCESS;
 }
 
+// Each stream has a clock. An event adds 1 microsecond to it, and starting a kernel or a graph 1.5.
+// An empty kernel runs for 0.5, and others longer: for each block, and the further that a block's
+// size is from 128 threads.
+static double *clock_of(CUstream stream) {
+    static double clocks[4099];
+    return &clocks[(size_t)stream % 4099];
+}
+static double duration_of(const CUlaunchConfig *c, CUfunction function) {
+    return 0.5 + (function->count ? c->gridDimX + abs((int)c->blockDimX - 128) / 8.0 : 0);
+}
+
 // What was noted since the last call.
 const char *standin_trace(void) {
     static char *given;
@@ -104,7 +120,7 @@ const char *standin_trace(void) {
     return given = trace;
 }
 
-void standin_reset(void) { owner = faulted = depth = 0, standin_runner = NULL; }
+void standin_reset(void) { owner = faulted = depth = held = 0, standin_runner = NULL; }
 int standin_context_depth(void) { return depth; }
 void standin_set_device(int device) { stack[depth - 1] = &contexts[device]; }  // as cudaSetDevice
 void standin_push_green(int device) { stack[depth++] = &green_contexts[device]; }
@@ -113,6 +129,8 @@ CUresult cuInit(unsigned flags) {
     standin_inits++;
     if (standin_init_status) return standin_init_status;
     if (!owner) owner = getpid();
+    if (getenv("STANDIN_RUNNER"))
+        standin_runner = dlsym(dlopen(getenv("STANDIN_RUNNER"), RTLD_NOW), "run_on_host");
     STARTED;
     return CUDA_SUCCESS;
 }
@@ -154,6 +172,12 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
             return *value = 65536, 0;
         case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
             return *value = 132, 0;
+        case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE:
+            return *value = 2000000, 0;
+        case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
+            return *value = 4096, 0;
+        case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+            return *value = 4096, 0;
         case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
             return *value = 2048, 0;
         case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
@@ -180,7 +204,7 @@ CUresult cuCtxPopCurrent(CUcontext *context) { return *context = stack[--depth],
 CUresult cuCtxSynchronize(void) {
     CURRENT;
     if (capture.graph) return capture.graph->broken = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    return note("{\"call\": \"synchronize\"}");
+    return held = 0, note("{\"call\": \"synchronize\"}");
 }
 CUresult cuCtxGetLimit(size_t *value, CUlimit limit) {
     CURRENT;
@@ -377,7 +401,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **a
         return capture.graph->launches++, 0;
     }
     faulted = standin_fault;
-    if (standin_runner) standin_runner(function->name, c->gridDimX, c->blockDimX, arguments);
+    *clock_of(c->hStream) += 1.5 + duration_of(c, function);
+    if (standin_runner && !faulted)
+        faulted = standin_runner(function->name, c->gridDimX, c->blockDimX, function->bound, arguments);
     if (standin_quiet) return CUDA_SUCCESS;
     static __thread char hex[70000];
     char *end = hex;
@@ -410,6 +436,11 @@ CUresult cuMemFree(CUdeviceptr address) {
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t size) {
     CURRENT;
     return memset((void *)to, byte, size), 0;
+}
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream) {
+    CURRENT;
+    *clock_of(stream) += 40;
+    return memset((void *)to, byte, size), note("{\"call\": \"fill\", \"bytes\": %zu}", size);
 }
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
     CURRENT;
@@ -446,6 +477,10 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     CURRENT;
     return note("{\"call\": \"wait\", \"stream\": %zu, \"on\": %zu}", (size_t)NAMED(stream),
                 (size_t)event->stream);
+}
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
+    CURRENT;
+    return held = 1, 0;
 }
 CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
     CURRENT;
@@ -490,6 +525,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned l
 CUresult cuGraphExecDestroy(CUgraphExec graph) { return cuGraphDestroy((CUgraph)graph); }
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
     CURRENT;
+    *clock_of(stream) += 1.5 + 0.5 * ((CUgraph)graph)->launches;
     return note("{\"call\": \"replay\", \"stream\": %zu, \"launches\": %d}", (size_t)NAMED(stream),
                 ((CUgraph)graph)->launches);
 }
@@ -522,6 +558,10 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
     return items > 228 * 1024 ? CUDA_ERROR_INVALID_VALUE : 0;
 }
 
+CUresult cuTensorMapReplaceAddress(CUtensorMap *map, void *address) {
+    return *(unsigned *)map = (size_t)address, (size_t)map % 64 ? CUDA_ERROR_INVALID_VALUE : 0;
+}
+
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { return 0; }
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
     CURRENT;
@@ -533,20 +573,21 @@ CUresult cuEventDestroy(CUevent event) {
 }
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     CURRENT;
+    event->microseconds = (*clock_of(stream))++;
     return event->stream = NAMED(stream), event->thread = gettid(), 0;
 }
 CUresult cuEventQuery(CUevent event) {
     CURRENT;
     int is_busy = standin_busy || (standin_busy_thread && event->thread == standin_busy_thread) ||
                   (standin_busy_stream && (size_t)event->stream == (size_t)standin_busy_stream);
-    return is_busy ? CUDA_ERROR_NOT_READY : 0;
+    return is_busy || held ? CUDA_ERROR_NOT_READY : 0;
 }
 CUresult cuEventSynchronize(CUevent event) {
     CURRENT;
-    return 0;
+    return held = 0;
 }
 #undef cuEventElapsedTime
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
     CURRENT;
-    return *milliseconds = 1.5f, 0;
+    return *milliseconds = (end->microseconds - start->microseconds) / 1000, 0;
 }

@@ -29,6 +29,14 @@ def build_library(folder):
     return library
 
 
+def build_host_kernels(folder):
+    library, source = folder / "kernels.so", Path(__file__).with_name("host_kernels.cpp")
+    subprocess.run(
+        ["c++", "-shared", "-fPIC", "-O1", *include_flags(), source, "-o", library], check=True
+    )
+    return library
+
+
 class StandIn:
     """Drives the library. Its `standin_*` integers are attributes of this object."""
 

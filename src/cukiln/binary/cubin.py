@@ -24,6 +24,7 @@ _SYMBOLS = {True: struct.Struct("<IBBH8xQ"), False: struct.Struct("<I4xIBBH")}
 _FUNCTION, _OBJECTS = 2, (1, 13)  # in the low bits of a symbol's `info`
 _IS_KERNEL = 0x10  # in a symbol's `other`
 _VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", ".nv.constant3", ".nv.constant2")
+_CODE_SECTIONS = (".text.", ".nv.constant", ".nv.global.init")
 _RELOCATABLE, _EXECUTABLE = 1, 2
 
 # The attributes of records.
@@ -100,6 +101,18 @@ class Cubin:
             )
             for symbol, index in indexes.items()
         )
+
+    def code_of(self, symbol: str) -> list[bytes]:
+        """Returns all that decides what a kernel does, but not its name or how it was built.
+
+        That is its instructions, those of the functions beside it, and the module's data.
+        """
+        others = tuple(f".{kernel.symbol}" for kernel in self.kernels if kernel.symbol != symbol)
+        return [
+            self._contents(name)
+            for name in self._sections
+            if name.startswith(_CODE_SECTIONS) and not name.endswith(others)
+        ]
 
     @property
     def large_kernel(self) -> str:

@@ -183,6 +183,7 @@ class Image:
     format: str
     units: tuple[LoadUnit, ...] = field(repr=False)
     problems: tuple[str, ...] = ()
+    _tuned: Mapping[str, object] = field(default_factory=dict, repr=False, compare=False)
 
     @cached_property
     def entries(self) -> tuple[Entry, ...]:
@@ -212,6 +213,11 @@ def declared_templates(entry: Entry) -> SourceTemplates | None:
             return templates_from_json(fields) if fields else None
         except (KeyError, TypeError, ValueError, AttributeError):
             raise DamageError("its templates are malformed") from None
+
+
+def tuned_in(image: Image) -> Mapping[str, object]:
+    """Returns the contents of a bundle's winners files, by their modules' names."""
+    return image._tuned if image.format == "bundle" else {}
 
 
 def large_kernel_of(entry: Entry) -> str:

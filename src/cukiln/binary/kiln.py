@@ -54,10 +54,13 @@ def is_bundle(head: bytes) -> bool:
     return bool(_START.match(head))
 
 
-def pack(modules: Sequence[BundleModule], inputs: Mapping[str, object]) -> bytes:
+def pack(
+    modules: Sequence[BundleModule], inputs: Mapping[str, object], tuned: Mapping[str, object] = {}
+) -> bytes:
     """Returns a bundle's bytes, which are the same for the same modules.
 
-    Nothing is compressed, as a wheel does that itself.
+    `tuned` has the contents of each winners file, by its module's name. Nothing is compressed,
+    as a wheel does that itself.
     """
     import zipfile
 
@@ -96,7 +99,7 @@ def pack(modules: Sequence[BundleModule], inputs: Mapping[str, object]) -> bytes
         "version": VERSION,
         "modules": manifest_modules,
         "inputs": inputs,
-    }
+    } | ({"tuned": tuned} if tuned else {})
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         paths = ((fields["path"], data) for data, fields in members.items())
         for path, data in [(MANIFEST, json.dumps(manifest).encode()), *paths]:
@@ -126,7 +129,7 @@ class BundleFile:
                     evidence=f"This cukiln reads formats up to {VERSION}.",
                     fix=["update cukiln", "build the bundle again with this one"],
                 )
-            self.inputs = dict(manifest["inputs"])
+            self.inputs, self.tuned = dict(manifest["inputs"]), dict(manifest.get("tuned", {}))
             self.modules = [self._module(module) for module in manifest["modules"]]
         except InputError:
             raise

@@ -61,7 +61,7 @@ def read_image(source: ImageSource) -> Image:
             file_format = reader.read_file(name, Region(LazyFile(name), 0, status.st_size))
         else:
             raise OSError("It is neither a file nor a folder")
-    return Image(name, file_format, tuple(reader.units), tuple(reader.problems))
+    return Image(name, file_format, tuple(reader.units), tuple(reader.problems), reader.tuned)
 
 
 def _may_hold_code(head: bytes) -> bool:
@@ -96,6 +96,7 @@ class _ImageReader:
     def __init__(self) -> None:
         self.units: list[LoadUnit] = []
         self.problems: list[str] = []
+        self.tuned: dict[str, object] = {}
         self._entry_count = self._byte_count = 0
 
     def read_file(self, name: str, region: Region) -> str:
@@ -144,7 +145,8 @@ class _ImageReader:
                     prefix, "static library", packages.archive_members(region), depth
                 )
             if head.startswith(packages.ZIP_MAGIC) and kiln.is_bundle(head):
-                for label, entries in kiln.BundleFile(region, name).modules:
+                self.tuned = (bundle := kiln.BundleFile(region, name)).tuned
+                for label, entries in bundle.modules:
                     self._add(f"{prefix}{label}", entries, label=label)
                 return "bundle"
             if head.startswith(packages.ZIP_MAGIC):

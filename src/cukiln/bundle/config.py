@@ -5,10 +5,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from cukiln import tables
 from cukiln.binary.region import report_read_errors
 from cukiln.builder.variants import Variant
-from cukiln.bundle import tables
-from cukiln.bundle.tables import (
+from cukiln.compiler.backends import BACKENDS
+from cukiln.compiler.sources.options import classify_options, refused_by_cukiln
+from cukiln.compiler.sources.spec import checked_defines
+from cukiln.errors import InputError
+from cukiln.tables import (
     BOOLEAN,
     COUNT,
     SECONDS,
@@ -19,13 +23,12 @@ from cukiln.bundle.tables import (
     TABLE,
     Table,
 )
-from cukiln.compiler.backends import BACKENDS
-from cukiln.compiler.sources.options import classify_options, refused_by_cukiln
-from cukiln.compiler.sources.spec import checked_defines
-from cukiln.errors import InputError
 from cukiln.targets.facts import Version, parse_driver
 from cukiln.targets.lists import TargetList, parse_targets
 from cukiln.validation import StrPath, absolute_path, strings_of
+from cukiln.winners.file import WinnersFile, read_winners
+
+Matrix = Mapping[str, tuple[str, ...]]
 
 MAX_COMBINATIONS = 10_000
 
@@ -37,7 +40,7 @@ _COMPILE_KEYS = {
     **dict.fromkeys(("max_registers", "max_spill_bytes", "max_stack_bytes"), COUNT),
     "optimize": tables.one_of_strings("full", "quick"),
     "compiler": tables.one_of_strings(*BACKENDS),
-    "defines": TABLE,
+    "defines": tables.ValueType("a table, or a list of tables", (dict,), is_list=True),
     "variants": tables.TABLES,
     "toolkit": STRING_OR_NUMBER,
     "timeout": SECONDS,
@@ -59,16 +62,20 @@ class ModuleConfig(NamedTuple):
     Attributes:
         name: The module's name in the bundle.
         sources: Its source files. Several are linked.
-        matrix: The values of each define. Every combination of them is built.
+        matrices: Each has the values of some defines. Every combination of those is built.
         settings: Its other settings, merged with those that all modules share.
         table: Where it is declared, so that an error can name the line.
+        winners_path: The file of winners that it is built from, if any.
+        winners: That file's contents.
     """
 
     name: str
     sources: tuple[str, ...]
-    matrix: Mapping[str, tuple[str, ...]]
+    matrices: Sequence[Matrix]
     settings: Mapping[str, Any]
     table: Table
+    winners_path: str = ""
+    winners: WinnersFile | None = None
 
 
 class Config(NamedTuple):
@@ -107,6 +114,12 @@ def read_config(location: StrPath) -> Config:
 
 def config_from_table(top: Table) -> Config:
     """Checks cukiln's top-level table, and returns the configuration that it describes."""
+    if "winners" in top.values:
+        with top.locating_errors("winners"):
+            raise InputError(
+                "winners belong to one module",
+                fix="move the key to a table [modules.NAME], beside its source",
+            )
     values = top.checked_values(_COMPILE_KEYS | _BUNDLE_KEYS)
     folder = os.path.dirname(path := absolute_path(top.file))
     with top.locating_errors("targets"):
@@ -158,7 +171,9 @@ def _cukiln_table(document: Table) -> Table:
 def _checked_modules(top: Table, values: Mapping[str, Any]) -> tuple[ModuleConfig, ...]:
     modules = tuple(_declared_modules(top, values))
     names = [module.name for module in modules]
-    count = sum(math.prod(map(len, module.matrix.values())) for module in modules)
+    count = sum(
+        math.prod(map(len, each.values())) for module in modules for each in module.matrices
+    )
     with top.locating_errors("sources" if "sources" in values else "modules"):
         if not modules:
             raise InputError("It names no source", fix='add sources = ["kernels.cu"]')
@@ -182,11 +197,12 @@ def _declared_modules(top: Table, values: Mapping[str, Any]) -> Iterator[ModuleC
     modules_table = top.child("modules", values.get("modules", {}))
     for name, fields in modules_table.values.items():
         table = modules_table.child(name, fields)
-        own = table.checked_values(_COMPILE_KEYS | {"source": STRINGS})
+        own = table.checked_values(_COMPILE_KEYS | {"source": STRINGS, "winners": STRING})
         with table.locating_errors():
             if not own.get("source"):
                 raise InputError(f"The module {name} has no source", fix='add source = "k.cu"')
-        yield _merged_module(name, own["source"], shared, _compile_settings(table, own), table)
+        module = _merged_module(name, own["source"], shared, _compile_settings(table, own), table)
+        yield _with_winners(module, own["winners"]) if "winners" in own else module
 
 
 def _merged_module(
@@ -197,18 +213,49 @@ def _merged_module(
     for key in {"include_dirs", "options"} & shared.keys() & own.keys():
         settings[key] = shared[key] + own[key]
     settings.pop("defines", None)
-    matrix = shared.get("defines", {}) | own.get("defines", {})
     with table.locating_errors():
-        _refuse_overridden_defines(matrix, settings)
+        matrices = _each_with_each(shared.get("defines", [{}]), own.get("defines", [{}]))
+        _refuse_overridden_defines(matrices, settings)
         if settings.get("fallback") and not settings.get("variants"):
             fix = "take it out", 'add variants = [{ name = "fast" }, { name = "plain" }]'
             raise InputError("It has fallback, but no variants to fall back on", fix=fix)
-    return ModuleConfig(name, tuple(sources), matrix, settings, table)
+    return ModuleConfig(name, tuple(sources), matrices, settings, table)
 
 
-def _refuse_overridden_defines(
-    matrix: Mapping[str, Sequence[str]], settings: Mapping[str, Any]
-) -> None:
+def _each_with_each(shared: Sequence[Matrix], own: Sequence[Matrix]) -> list[Matrix]:
+    if len(shared) * len(own) > MAX_COMBINATIONS:
+        raise InputError(f"It has over {MAX_COMBINATIONS:,} sets of defines", fix="list fewer")
+    return [{**first, **second} for first in shared for second in own]
+
+
+def _with_winners(module: ModuleConfig, file: str) -> ModuleConfig:
+    """Returns the module with the winners' sets of defines, each added to the module's own."""
+    folder = os.path.dirname(module.table.file)
+    with module.table.locating_errors("winners"):
+        winners = read_winners(
+            os.path.join(folder, os.path.expanduser(*strings_of("winners", [file])))
+        )
+        own, *others = module.matrices
+        if others or any(len(values) > 1 for values in own.values()):
+            raise InputError(
+                "It has winners, and also a list of defines", fix="put those values in tune's space"
+            )
+        tuned = [
+            {name: (text,) for name, text in checked_defines(each.defines).items()}
+            for each in winners.winners
+        ]
+        for name, values in (item for matrix in tuned for item in matrix.items()):
+            if own.get(name, values) != values:
+                raise InputError(
+                    f"{name} is {own[name][0]} here, and {values[0]} in a winner",
+                    fix="take it out here",
+                )
+        matrices = _each_with_each([own], tuned)
+        _refuse_overridden_defines(matrices, module.settings)
+    return module._replace(matrices=matrices, winners_path=file, winners=winners)
+
+
+def _refuse_overridden_defines(matrices: Sequence[Matrix], settings: Mapping[str, Any]) -> None:
     """Raises if a variant or an option also sets one of the defines.
 
     A bundle's modules are looked up by their defines, so those must be the values compiled.
@@ -220,7 +267,9 @@ def _refuse_overridden_defines(
         *dict(classify_options(options).defines),
         *(name for variant in variants for name in variant.defines),
     ]
-    if name := next((macro for macro in set_elsewhere if macro in matrix), None):
+    if name := next(
+        (macro for macro in set_elsewhere for matrix in matrices if macro in matrix), None
+    ):
         raise InputError(
             f"{name} is among the defines, and is also set by a variant or an option",
             fix="keep one; a value that depends on the variant goes into every variant",
@@ -231,8 +280,10 @@ def _compile_settings(table: Table, values: Mapping[str, Any]) -> dict[str, Any]
     """Returns the compile settings among a table's values, with defines and variants parsed."""
     settings = {key: value for key, value in values.items() if key in _COMPILE_KEYS}
     if "defines" in settings:
-        defines = table.child("defines", settings["defines"])
-        settings["defines"] = {name: _define_values(name, defines) for name in defines.values}
+        sets = [table.child("defines", fields) for fields in settings["defines"] or [{}]]
+        settings["defines"] = [
+            {name: _define_values(name, each) for name in each.values} for each in sets
+        ]
     if "variants" in settings:
         variant_tables = (table.child("variants", fields) for fields in values["variants"])
         settings["variants"] = list(map(_read_variant, variant_tables))

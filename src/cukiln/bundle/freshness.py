@@ -138,7 +138,7 @@ def _settings_digest(config: Config, fleet: Sequence[Machine]) -> str:
     Only plain values go into the hash, so that a later release computes the same one.
     """
     modules = [
-        (module.name, module.sources, sorted(module.matrix.items()), key, _plain_value(module, key))
+        (module.name, module.sources, *_plain_defines(module), key, _plain_value(module, key))
         for module in config.modules
         # The empty key gives a row to a module that has no settings.
         for key in ["", *sorted(module.settings.keys() - {"timeout"})]
@@ -152,6 +152,11 @@ def _settings_digest(config: Config, fleet: Sequence[Machine]) -> str:
         for machine in fleet
     }
     return digest(modules, targets, sorted(machines), str(config.driver), config.ptx)
+
+
+def _plain_defines(module: ModuleConfig) -> list[object]:
+    matrices = [sorted(matrix.items()) for matrix in module.matrices]
+    return [*matrices, module.winners.to_text()] if module.winners else [*matrices]
 
 
 def _plain_value(module: ModuleConfig, key: str) -> object:

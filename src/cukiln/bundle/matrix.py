@@ -19,6 +19,7 @@ from cukiln.bundle.config import ModuleConfig
 from cukiln.bundle.entries import entry_of
 from cukiln.bundle.exports import unique_identifier
 from cukiln.bundle.plan import BuildStep, Planner
+from cukiln.bundle.tuned import with_instantiations
 from cukiln.compiler.build import Build, details_of
 from cukiln.compiler.messages.instantiations import instantiation_fix
 from cukiln.errors import BundleError, Error
@@ -154,12 +155,22 @@ def _suits_later_gpus(build: Build, module: ModuleSpec) -> bool:
 
 def _combinations(module: PlannedModule, stems: set[str]) -> Iterator[Combination]:
     """Yields the module once for each combination of its defines. Adds each stem to `stems`."""
-    name, matrix = module.config.name, module.config.matrix
-    for values in itertools.product(*matrix.values()):
-        defines = dict(zip(matrix, values, strict=True))
+    name, matrices = module.config.name, module.config.matrices
+    rows = (
+        zip(matrix, values, strict=True)
+        for matrix in matrices
+        for values in itertools.product(*matrix.values())
+    )
+    sets = list({frozenset(defines.items()): defines for defines in map(dict, rows)}.values())
+    shared = set(sets[0].items()).intersection(*(defines.items() for defines in sets))
+    for defines in sets:
         with module.config.table.locating_errors():
             spec = module.spec.with_flags(defines, ())
-        varied = [f"{macro}_{value}" for macro, value in defines.items() if len(matrix[macro]) > 1]
+            if module.config.winners:
+                spec = with_instantiations(spec, module.config.winners, defines)
+        varied = [
+            f"{macro}_{value}" for macro, value in defines.items() if (macro, value) not in shared
+        ]
         stem = unique_identifier("_".join([name, *varied]), stems)
         yield Combination(module, ModuleLabel(name, defines), stem, spec)
 

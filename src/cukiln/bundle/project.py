@@ -13,7 +13,7 @@ from cukiln.binary.image import ModuleLabel
 from cukiln.binary.region import LazyFile, Region, report_read_errors
 from cukiln.builder.request import module_spec, toolkit_pin
 from cukiln.builder.toolkits import PROCESS_CHOOSER, ToolkitChooser
-from cukiln.bundle import freshness, matrix, toolchains
+from cukiln.bundle import freshness, matrix, toolchains, tuned
 from cukiln.bundle.config import Config, ModuleConfig
 from cukiln.bundle.plan import Planner
 from cukiln.cache.counters import NOT_STORED
@@ -103,9 +103,12 @@ def build_project(
             evidence="\n".join(edits),
             fix="build again",
         )
-    data = kiln.pack(contents, description)
+    tuned.warn_of_differences(config, builds)
+    data = kiln.pack(contents, description, tuned.contents_of(config))
     sources = [path for path, state in states.items() if state not in ("", NO_FILE)]
-    files = dict.fromkeys([config.path, *project.fleet_files, *sources, *installed])
+    files = dict.fromkeys(
+        [config.path, *project.fleet_files, *tuned.files_of(config), *sources, *installed]
+    )
     results = coverage.require_covered(data, fleet) if fleet else ()
     bundle = Bundle(Path(config.output), builds, results, tuple(map(Path, files)))
     return PackedBundle(bundle, contents, data, is_checkable=not description["uncacheable"])
@@ -131,6 +134,8 @@ def require_up_to_date(project: Project) -> bool:
         inputs, reasons = {}, [f"{error.summary}. {error.evidence}"]
     if not reasons and (reasons := list(map(str, inputs.get("uncacheable", ())))):
         fix = "remove that cause, and run cukiln build\nrun cukiln build in place of the check"
+    if outdated := tuned.outdated_winners(project.config):
+        reasons, fix = reasons + outdated, "tune again, save the winners, and run cukiln build"
     is_compared = False
     if not reasons and (recorded := inputs.get("toolchains")):
         reasons, is_compared = _toolchain_changes(project, recorded)

@@ -11,7 +11,7 @@ from cukiln.cache.shared.tier import Pause
 from cukiln.cache.store import Store
 
 # The other kinds describe this machine, or are only hints.
-_SHARED_KINDS = frozenset({"entries", "linked", "assembled"})
+_SHARED_KINDS = frozenset({"entries", "linked", "assembled", "winners"})
 
 
 @dataclass(frozen=True)

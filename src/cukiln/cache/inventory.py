@@ -19,7 +19,7 @@ from cukiln.cache import RECORD_HEADER
 SOURCES_KIND = "sources"
 _RECORD_KINDS = frozenset(
     {"entries", "linked", "assembled", "manifests", "failures", "history"}
-    | {"fingerprints", "versions", "architectures"}
+    | {"fingerprints", "versions", "architectures", "winners", "trials", "tunings"}
 )
 _NAME = re.compile(r"([0-9a-f]{64})(\.[0-9a-f]{16}\.tmp)?")
 _ABANDONED_NS = 3600 * 10**9

@@ -6,12 +6,13 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from cukiln.errors import ArgumentError
 from cukiln.interop import eager
 from cukiln.memo import Memo
+from cukiln.operators.choices import chooser_of
 from cukiln.operators.definition import Definition
 from cukiln.operators.inputs import library_of
 from cukiln.operators.parameters import name_of
@@ -21,6 +22,7 @@ from cukiln.runtime.launch.kernel import Kernel
 
 if TYPE_CHECKING:
     from cukiln.interop.torch.function import TorchFunction
+    from cukiln.tuning.kernel import TunedKernel
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
@@ -31,10 +33,10 @@ _registration_lock = threading.Lock()
 
 
 def function(
-    kernel: Kernel,
+    kernel: "Kernel | TunedKernel",
     *,
-    grid: Any,
-    block: Any,
+    grid: Any = None,
+    block: Any = None,
     outputs: Mapping[str, Any] | None = None,
     derived: Mapping[str, Any] | None = None,
     scratch: Mapping[str, Any] | None = None,
@@ -51,7 +53,7 @@ def function(
     names. A rule sees an array's `shape`, `ndim`, `size` and `dtype`, and its answer is remembered.
 
     Args:
-        kernel: A kernel or a template.
+        kernel: A kernel, a template, or a tuned kernel, which has its own grid and settings.
         grid: As for `Kernel.configure`. If it is 0, nothing is launched.
         block: As for `Kernel.configure`.
         outputs: For each array that is allocated and returned, its shape, or its shape and dtype.
@@ -64,17 +66,28 @@ def function(
         name: A lasting name for PyTorch's operator, as `namespace::op`.
         **settings: Other arguments of `Kernel.configure`, such as `shared_bytes`.
     """
-    shown = name_of(kernel) if isinstance(kernel, Kernel) else "for function()"
+    shapes = {"grid": grid, "block": block}
+    settings |= {key: rule for key, rule in shapes.items() if rule is not None}
+    tuned = chooser_of(kernel)
+    example = tuned.example if tuned else cast(Kernel, kernel)
+    shown = name_of(example) if isinstance(example, Kernel) else "for function()"
+    shown = shown.partition("<")[0] if tuned else shown
+    if tuned and settings:
+        evidence = "A tuned kernel is launched as it was tuned."
+        raise definition_error(shown, evidence, f"give {', '.join(settings)} only to tune")
+    if not tuned and not settings.keys() >= {"grid", "block"}:
+        raise definition_error(shown, "It needs a grid and a block.", "pass grid= and block=")
     definition = Definition(
         shown if name is None else require_qualified(name),
-        kernel,
-        settings | {"grid": grid, "block": block},
+        example,
+        settings,
         derived=derived,
         outputs=outputs,
         scratch=scratch,
         zeroed=zeroed,
         mutates=mutates,
         backward=backward,
+        tuned=tuned,
     )
     if not definition.arrays:
         evidence = "It takes no array, so nothing tells which library's arrays it is to return."

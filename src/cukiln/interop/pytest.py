@@ -43,8 +43,8 @@ def _builds(
     from cukiln.api.build import project_of
     from cukiln.bundle.config import config_from_table, read_config
     from cukiln.bundle.project import build_project
-    from cukiln.bundle.tables import STRING, STRINGS, STRINGS_OR_NUMBERS, Table
     from cukiln.errors import InputError
+    from cukiln.tables import STRING, STRINGS, STRINGS_OR_NUMBERS, Table
 
     fleet, targets = keys.pop("fleet", None), keys.pop("targets", None)
     path = pytest_config.rootpath / STRING.checked("The path", _as_in_toml(given_path))

@@ -4,7 +4,7 @@ from _thread import allocate_lock
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from cukiln.binary.signature import SMALL_FLOATS, KernelInfo
+from cukiln.binary.signature import SMALL_FLOATS, KernelInfo, VariableInfo
 from cukiln.loader.code import CompiledCode, LoadedCode
 from cukiln.loader.names import find_by_name, matches_of
 from cukiln.runtime.arguments.buffer import Buffer, borrowed_buffer
@@ -155,11 +155,14 @@ class Module:
         info = find_by_name("variable", name, self.variables)
         if self._compiler:
             self._get_instances().variables.hand_out(info.name)
-        image = self._loaded.image
-        address, size = image.find_variable(info.symbol)
-        as_bytes = info.dtype.startswith(_DTYPES_NOT_IN_NUMPY)
-        shape, dtype = ((size,), "uint8") if as_bytes else (info.shape, info.dtype)
-        return borrowed_buffer(image, address, shape, dtype, self.device)
+        return variable_in(self._loaded.image, info)
+
+
+def variable_in(image: LoadedImage, info: VariableInfo) -> Buffer:
+    address, size = image.find_variable(info.symbol)
+    as_bytes = info.dtype.startswith(_DTYPES_NOT_IN_NUMPY)
+    shape, dtype = ((size,), "uint8") if as_bytes else (info.shape, info.dtype)
+    return borrowed_buffer(image, address, shape, dtype, image.device)
 
 
 def image_of(module: Module) -> LoadedImage:

@@ -1,6 +1,6 @@
 """Picks the module to load out of a file."""
 
-from cukiln.binary.image import DEVICE_FORMATS, Image, LoadUnit
+from cukiln.binary.image import DEVICE_FORMATS, Image, LoadUnit, tuned_in
 from cukiln.compat.report import no_gpu_code_error
 from cukiln.compiler.sources.spec import Defines, checked_defines
 from cukiln.errors import InputError, NotFoundError
@@ -36,8 +36,10 @@ def _from_bundle(image: Image, module: str | None, defines: dict[str, str]) -> L
     matching = [
         unit for unit in named if unit.label and defines.items() <= unit.label.defines.items()
     ]
-    if len(matching) == 1:
-        return matching[0]
+    # One module's defines may be a part of another's.
+    exact = [unit for unit in matching if unit.label and unit.label.defines == defines and module]
+    if len(exact or matching) == 1:
+        return (exact or matching)[0]
     asked = " ".join([module or "module", *(f"{name}={value}" for name, value in defines.items())])
     listed = [f"  {unit.label}" for unit in matching or named or image.units]
     if (more := len(listed) - _MOST_LISTED) > 0:
@@ -48,6 +50,11 @@ def _from_bundle(image: Image, module: str | None, defines: dict[str, str]) -> L
         evidence="\n".join(["It has:", *listed]),
         fix=[
             "choose one of those with module= and defines=",
+            *(
+                f'load its winners, with tuned="{name}"'
+                for name in tuned_in(image)
+                if module in (None, name)
+            ),
             *([] if matching else ["add it to cukiln.toml, and build again"]),
         ],
     )

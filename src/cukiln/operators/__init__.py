@@ -8,4 +8,5 @@ This is the part of `function` and `custom_op` that knows no framework. `interop
 4. `gradients` calls the user's backward function, and checks what that returns.
 
 `inputs` checks what a call is given, and `unrolling` writes the code that runs at every call.
+`choices` is how a tuned kernel takes the place of the rules for the launch.
 """

@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from cukiln.binary.signature import DTYPE_SIZES
 from cukiln.errors import nearest
 from cukiln.loader.templates.kernel import kernel_for
+from cukiln.operators.choices import Chooser
 from cukiln.operators.gradients import Backward
 from cukiln.operators.parameters import array_dtype, declaration_of, items_of
 from cukiln.operators.rules import Rule, definition_error
@@ -20,7 +22,7 @@ UNKNOWN = object()  # the value of a rule that was not run
 
 _EXAMPLES = {"SymInt": 0, "SymFloat": 0.0, "SymBool": False}  # a number for each kind of symbol
 _OPTIONS = inspect.signature(Kernel.configure).parameters
-_SETTINGS = [option for option in _OPTIONS if option not in ("self", "stream", "ordered")]
+SETTINGS = [option for option in _OPTIONS if option not in ("self", "stream", "ordered")]
 
 
 class Definition:
@@ -37,10 +39,12 @@ class Definition:
         deduced: The parameters whose dtype each call decides.
         mutated: Those of the arrays that the kernel writes.
         outputs: The arrays that are allocated and returned.
+        scratch: The arrays that are allocated, and not returned.
         allocated: The outputs, and then the scratch arrays.
         zeroed: Those of the allocated arrays that start as zeros.
         rules: The rule for each parameter that is not an input.
         settings: The rule for each argument of `Kernel.configure`.
+        tuned: What chooses the kernel and the settings instead, for a tuned kernel.
     """
 
     def __init__(
@@ -55,8 +59,9 @@ class Definition:
         zeroed: Names = (),
         mutates: Names | None,
         backward: Callable[..., Any] | None,
+        tuned: Chooser | None = None,
     ) -> None:
-        self.name, self.kernel = name, kernel
+        self.name, self.kernel, self.tuned = name, kernel, tuned
         if not isinstance(kernel, Kernel):
             evidence = f"A {type(kernel).__name__} is no kernel."
             raise definition_error(name, evidence, 'pass module["name"]')
@@ -69,7 +74,8 @@ class Definition:
         arrays = [key for key, parameter in self.parameters.items() if parameter.is_array]
         self.outputs = self._chosen("outputs", outputs, {*arrays} - {*derived})
         unclaimed = {*arrays} - {*derived, *outputs}
-        self.allocated = self.outputs + self._chosen("scratch", scratch, unclaimed)
+        self.scratch = self._chosen("scratch", scratch, unclaimed)
+        self.allocated = self.outputs + self.scratch
         self.zeroed = self._chosen("zeroed", zeroed, self.allocated)
         self.inputs = [key for key in self.parameters if key not in definitions]
         self.arrays = [key for key in self.inputs if key in arrays]
@@ -79,15 +85,18 @@ class Definition:
         self.mutated = self._chosen(
             "mutates", writable if mutates is None else mutates, self.arrays
         )
-        self._chosen("a setting", settings, _SETTINGS)
+        self._chosen("a setting", settings, SETTINGS)
         self._check_roles(has_backward=backward is not None)
 
         # Each rule can use the inputs, and what the rules before it gave.
         self.names, self.rules = list(self.inputs), dict[str, Rule]()
+        make_error = partial(definition_error, name)
         for key, rule in definitions.items():
-            self.rules[key] = Rule(name, key, rule, self.names)
+            self.rules[key] = Rule(make_error, key, rule, self.names)
             self.names.append(key)
-        self.settings = {key: Rule(name, key, rule, self.names) for key, rule in settings.items()}
+        self.settings = {
+            key: Rule(make_error, key, rule, self.names) for key, rule in settings.items()
+        }
         self.backward = Backward(name, backward, self.inputs, self.arrays, self.outputs)
 
     def _by_name(self, what: str, rules: object) -> dict[str, Any]:
@@ -153,7 +162,9 @@ class Definition:
         """
         if not (dtype := self.parameters[array].dtype):
             examples = [_EXAMPLES.get(type(value).__name__, value) for value in values]
-            parameters = kernel_for(self.kernel, self.in_kernel_order(examples)).info.parameters
+            arguments = self.in_kernel_order(examples)
+            kernel = self.tuned.example_for(arguments) if self.tuned else self.kernel
+            parameters = kernel_for(kernel, arguments).info.parameters
             dtype = items_of(parameters[list(self.parameters).index(array)]).dtype
         return array_dtype(dtype)
 

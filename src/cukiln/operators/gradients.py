@@ -1,6 +1,7 @@
 """The user's backward function, which is the same for every framework."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from cukiln.operators.rules import Rule, definition_error
@@ -33,7 +34,12 @@ class Backward:
             raise definition_error(operator, evidence, 'write lambda grad_y, x: {"x": ...}')
         self._operator, self._arrays = operator, arrays
         known = [*inputs, *outputs, *(f"grad_{name}" for name in outputs)]
-        self._rule = rule = Rule(operator, "backward", function or dict.fromkeys(arrays), known)
+        self._rule = rule = Rule(
+            partial(definition_error, operator),
+            "backward",
+            function or dict.fromkeys(arrays),
+            known,
+        )
         self.saved_arrays = [name for name in rule.needs if name in (*arrays, *outputs)]
         self.saved_numbers = [name for name in rule.needs if name in {*inputs} - {*arrays}]
         self.ignored = [name for name in outputs if f"grad_{name}" not in rule.needs]

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from cukiln.errors import ArgumentError
 from cukiln.loader.templates.kernel import kernel_for
 from cukiln.memo import remember
+from cukiln.operators.choices import Choice
 from cukiln.operators.definition import UNKNOWN, Definition, is_empty
 from cukiln.operators.inputs import array_positions, no_array_error
 from cukiln.operators.parameters import array_dtype
-from cukiln.operators.rules import Rule, definition_error
+from cukiln.operators.rules import definition_error
 from cukiln.operators.unrolling import Run, Unroller
 from cukiln.runtime.arguments.layouts import ArrayLayout, DType, dtype_name, layout_of_array
 from cukiln.runtime.launch.kernel import Kernel
@@ -26,6 +27,7 @@ class Plan(NamedTuple):
         allocated: The layout of each output and scratch array, by name.
         settings: The arguments of `Kernel.configure`.
         launch: The kernel with those settings, or None if the grid is empty.
+        is_final: As in `Choice`.
     """
 
     kernel: Kernel
@@ -33,6 +35,7 @@ class Plan(NamedTuple):
     allocated: dict[str, ArrayLayout]
     settings: dict[str, Any]
     launch: Launch | None
+    is_final: bool
 
 
 def plan_finder(definition: Definition, prepare: Callable[[Plan], object]) -> Run:
@@ -43,10 +46,13 @@ def plan_finder(definition: Definition, prepare: Callable[[Plan], object]) -> Ru
     known: dict[object, object] = {}
 
     def add(key: object, *inputs: object) -> object:
-        return remember(known, key, prepare(plan_for(definition, inputs)))
+        prepared = prepare(plan := plan_for(definition, inputs))
+        return remember(known, key, prepared) if plan.is_final else prepared
 
     rules = *definition.rules.values(), *definition.settings.values()
-    seen = [name for name in definition.numbers if any(name in rule.needs for rule in rules)]
+    needed = {name for rule in rules for name in rule.needs}
+    needed.update(definition.tuned.needs if definition.tuned else ())
+    seen = [name for name in definition.numbers if name in needed]
     typed = [name for name in definition.numbers if name in seen or name in definition.deduced]
     code = Unroller(definition)
     key = [
@@ -61,17 +67,25 @@ def plan_finder(definition: Definition, prepare: Callable[[Plan], object]) -> Ru
 def plan_for(definition: Definition, inputs: Sequence[object]) -> Plan:
     values = values_for(definition, inputs, definition.names)
     by_name = dict(zip(definition.names, values, strict=True))
-    settings = {
-        key: _run(definition, key, rule, values) for key, rule in definition.settings.items()
-    }
-    kernel = kernel_for(definition.kernel, definition.in_kernel_order(values))
+    kernel, settings, is_final = _choice_for(definition, inputs, values)
     return Plan(
         kernel,
         tuple(by_name[key] for key in definition.rules if key not in definition.allocated),
         {key: by_name[key] for key in definition.allocated},
         settings,
         None if is_empty(settings["grid"]) else kernel.configure(**settings),
+        is_final,
     )
+
+
+def _choice_for(definition: Definition, inputs: Sequence[object], values: list[Any]) -> Choice:
+    if definition.tuned:  # whose search needs the inputs themselves
+        arguments = definition.in_kernel_order([*inputs, *values[len(inputs) :]])
+        return definition.tuned.choose(arguments, ignored=definition.scratch)
+    settings = {
+        key: rule.run_for(definition.name, values) for key, rule in definition.settings.items()
+    }
+    return Choice(kernel_for(definition.kernel, definition.in_kernel_order(values)), settings)
 
 
 def values_for(definition: Definition, inputs: Sequence[Any], needed: Collection[str]) -> list[Any]:
@@ -82,7 +96,7 @@ def values_for(definition: Definition, inputs: Sequence[Any], needed: Collection
     for position in arrays:
         values[position] = layout_of_array(inputs[position])
     for key, rule in definition.rules.items():
-        value = _run(definition, key, rule, values) if key in needed else UNKNOWN
+        value = rule.run_for(definition.name, values) if key in needed else UNKNOWN
         if key in definition.allocated and value is not UNKNOWN:
             value = _layout_from(definition, key, value)
         elif hasattr(value, "__dlpack__") and not rule.is_constant:
@@ -93,15 +107,6 @@ def values_for(definition: Definition, inputs: Sequence[Any], needed: Collection
         if layout is not UNKNOWN and not layout.dtype:
             values[position] = ArrayLayout(layout.shape, _dtype_for(definition, key, values))
     return values
-
-
-def _run(definition: Definition, what: str, rule: Rule, values: Sequence[object]) -> Any:
-    try:
-        return rule(values)
-    except Exception as error:
-        given = ", ".join(map("{}={!r}".format, rule.needs, rule.arguments_in(values)))
-        error.add_note(f"In the rule for {what} of {definition.name}, with {given or 'nothing'}")
-        raise
 
 
 def _refuse_workspace(definition: Definition, key: str) -> None:

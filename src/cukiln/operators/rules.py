@@ -1,4 +1,4 @@
-"""The rules that define an operator: constants, or functions of the kernel's parameters."""
+"""Rules, which define an operator or a tuned kernel: constants, or functions of named values."""
 
 import inspect
 import re
@@ -7,6 +7,10 @@ from types import FunctionType
 from typing import Any
 
 from cukiln.errors import InputError, nearest
+
+ErrorMaker = Callable[
+    ..., InputError
+]  # makes the error for a rule's owner, from evidence and fixes
 
 
 class Rule:
@@ -19,9 +23,12 @@ class Rule:
         function: Gives its result from just those values, by position.
     """
 
-    def __init__(self, operator: str, what: str, definition: Any, known: Sequence[str]) -> None:
+    def __init__(
+        self, make_error: ErrorMaker, what: str, definition: Any, known: Sequence[str]
+    ) -> None:
+        self._what = what
         self.is_constant = not callable(definition)
-        self.needs = [] if self.is_constant else _names_in(operator, what, definition, known)
+        self.needs = [] if self.is_constant else _names_in(make_error, what, definition, known)
         self.function: Callable[..., Any] = (
             (lambda: definition) if self.is_constant else _by_position(definition, self.needs)
         )
@@ -30,21 +37,30 @@ class Rule:
     def __call__(self, values: Sequence[Any]) -> Any:
         return self.function(*self.arguments_in(values))
 
+    def run_for(self, owner: str, values: Sequence[Any]) -> Any:
+        """Calls the rule. If it raises, a note on the error says which rule, and with what."""
+        try:
+            return self(values)
+        except Exception as error:
+            given = ", ".join(map("{}={!r}".format, self.needs, self.arguments_in(values)))
+            error.add_note(f"In the rule for {self._what} of {owner}, with {given or 'nothing'}")
+            raise
+
     def arguments_in(self, values: Sequence[Any]) -> list[Any]:
         return [values[position] for position in self._positions]
 
 
-def _names_in(operator: str, what: str, function: Any, known: Sequence[str]) -> list[str]:
+def _names_in(make_error: ErrorMaker, what: str, function: Any, known: Sequence[str]) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
         evidence = f"The function for {what} does not say which parameters it takes."
-        raise definition_error(operator, evidence, "wrap it in a lambda that names them") from None
+        raise make_error(evidence, "wrap it in a lambda that names them") from None
     for parameter in parameters:
         if parameter.name not in known and parameter.default is parameter.empty:
             offered = f"only {list(known)}" if known else "nothing to take"
             evidence = f"The function for {what} takes {parameter.name}, and has {offered}."
-            raise definition_error(operator, evidence, nearest(parameter.name, known))
+            raise make_error(evidence, nearest(parameter.name, known))
     return [parameter.name for parameter in parameters if parameter.name in known]
 
 

@@ -35,7 +35,7 @@ def launch(
         buffers = {name: index for index, name in enumerate([*operands, *written])}
         aliases = {operands.index(name): at for at, name in enumerate(written) if name in values}
         device = plan.kernel.device.index
-        given = {name: Placeholder(layouts[name], at, device) for name, at in buffers.items()}
+        given = {name: Placeholder(layouts[name], device, at) for name, at in buffers.items()}
         inputs = map({**constants, **given}.get, definition.inputs)
         arguments = *inputs, *plan.derived, *map(given.get, plan.allocated)
         frozen = freeze(plan.kernel, plan.settings, definition.in_kernel_order(arguments))

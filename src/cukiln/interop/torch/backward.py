@@ -7,7 +7,7 @@ import torch
 from cukiln.interop.torch.derivatives import WithoutDerivative, require_zero
 from cukiln.operators.definition import Definition
 from cukiln.operators.rules import definition_error
-from cukiln.runtime.arguments.call import unwrapped
+from cukiln.runtime.arguments.call import CheckedCall, unwrapped
 from cukiln.runtime.launch.kernel import watch_launches
 
 
@@ -72,9 +72,9 @@ class Autograd:
             return self._backward(values, gradients, needed)
         untraced: list[object] = []
 
-        def note_untraced(arguments: tuple[object, ...]) -> None:
+        def note_untraced(call: CheckedCall) -> None:
             if torch.is_grad_enabled():  # which it is not inside an operator that autograd follows
-                arrays = map(unwrapped, arguments)
+                arrays = map(unwrapped, call.flat_arguments)
                 untraced.extend(array for array in arrays if getattr(array, "requires_grad", False))
 
         with watch_launches(note_untraced):

@@ -12,7 +12,7 @@ from cukiln.binary.templates import SourceTemplates, Template
 from cukiln.compiler.build import Build, details_of
 from cukiln.loader.code import LoadedCode
 from cukiln.loader.templates.variables import VariableGuard
-from cukiln.runtime.driver.devices import context_of, set_capture_mode
+from cukiln.runtime.driver.devices import context_of, relaxed_capture
 from cukiln.runtime.launch.kernel import Kernel
 
 if TYPE_CHECKING:
@@ -88,15 +88,11 @@ class Instances:
             if overload_name(instance.info) == full_name:
                 return instance.load()
         device = self.loaded.image.device
-        with self._lock, context_of(device) as driver:
+        with self._lock, relaxed_capture(context_of(device)):  # a first call may come in a capture
             if full_name not in self._compiled:
                 self.variables.admit(info, build, self._expression_for(info))
-                mode = set_capture_mode(driver)  # a first call may come during a graph capture
-                try:
-                    code = self._compiler.code_of(build)
-                    self._compiled[full_name] = LoadedCode(code, device).kernel(key)
-                finally:
-                    set_capture_mode(driver, mode)
+                code = self._compiler.code_of(build)
+                self._compiled[full_name] = LoadedCode(code, device).kernel(key)
             return self._compiled[full_name]
 
     def _expression_for(self, kernel: KernelInfo) -> str:

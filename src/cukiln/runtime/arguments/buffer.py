@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from ctypes import c_uint64
 from typing import TYPE_CHECKING, Any
 
 from cukiln.errors import ArgumentError, InputError
 from cukiln.runtime.arguments import dtypes
 from cukiln.runtime.arguments.arrays import CUDA
-from cukiln.runtime.arguments.frameworks import current_streams
+from cukiln.runtime.arguments.frameworks import is_being_captured
 from cukiln.runtime.arguments.values import number_dtype_of
 from cukiln.runtime.driver import devices
-from cukiln.runtime.driver.devices import Device, DriverResource
-from cukiln.runtime.driver.streams import LEGACY_STREAM, is_capturing, stream_handle, this_thread
+from cukiln.runtime.driver.devices import Device, allocate
+from cukiln.runtime.driver.streams import LEGACY_STREAM, stream_handle
 from cukiln.runtime.native import launcher
 from cukiln.validation import whole_number
 
@@ -39,12 +38,10 @@ class Buffer(launcher.Memory):
     ) -> None:
         extents = shape if isinstance(shape, Sequence) else (shape,)
         self._set_layout(devices.device(device), extents, dtype)
+        memory = allocate(self.device._context, whole_number("A buffer's size", self.nbytes))
+        self._address = memory.handle
+        self._owner: object = memory
         with self.device._context as driver:
-            size = whole_number("A buffer's size", max(self.nbytes, 1))
-            self._address = driver.get(c_uint64, "cuMemAlloc_v2", size)
-            self._owner: object = DriverResource(
-                self.device._context, self._address, "cuMemFree_v2"
-            )
             driver.call("cuMemsetD8_v2", self._address, 0, self.nbytes)
             driver.call("cuCtxSynchronize")
 
@@ -138,9 +135,7 @@ class Buffer(launcher.Memory):
         Ordering one stream is not enough: launches on any may have written the buffer, and PyTorch
         ignores the one that is named to it. A capture, though, must neither wait nor be told to.
         """
-        streams = *current_streams(self.device.index), stream_handle(consumer)
-        driver = self.device._context.driver
-        if this_thread.capture or any(is_capturing(driver, stream) for stream in streams):
+        if is_being_captured(self.device, stream_handle(consumer)):
             return False
         self.device.synchronize()
         return True

@@ -1,10 +1,11 @@
 """Checks the arrays of one call, and finds the streams that they belong to."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 from cukiln.binary.signature import KernelInfo, Parameter
 from cukiln.errors import ArgumentError
-from cukiln.runtime.arguments import arrays, structs, values
+from cukiln.runtime.arguments import arrays, dtypes, structs, values
 from cukiln.runtime.arguments.frameworks import current_streams, framework_of
 from cukiln.runtime.arguments.structs import Part
 from cukiln.runtime.arguments.values import MismatchError
@@ -40,16 +41,46 @@ def count_error(kernel: KernelInfo, count: int, fix: str) -> ArgumentError:
     )
 
 
+class CheckedArray(NamedTuple):
+    """An array of a call: where it goes, the pointer that it was checked for, and where it lies."""
+
+    part: Part
+    pointer: Parameter
+    view: arrays.ArrayView
+
+    @property
+    def span(self) -> range:
+        """The addresses from its lowest byte to its highest."""
+        view, item_size = self.view, dtypes.size_of(self.view.dtype)
+        if view.contiguous or 0 in view.shape:
+            return range(view.address, view.address + math.prod(view.shape) * item_size)
+        reaches = [
+            (extent - 1) * step for extent, step in zip(view.shape, self.strides, strict=True)
+        ]
+        below, above = sum(min(each, 0) for each in reaches), sum(max(each, 0) for each in reaches)
+        return range(view.address + below, view.address + above + item_size)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The bytes from one item to the next along each axis."""
+        shape, item_size = self.view.shape, dtypes.size_of(self.view.dtype)
+        if self.view.contiguous:
+            return tuple(item_size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return self.view.strides or tuple(unwrapped(self.part.value).strides)
+
+
 class CheckedCall:
     """One call's arguments, with its arrays checked on construction.
 
     By-value arguments that hold no array are left to the native launcher and `Kernel._pack`.
 
     Attributes:
+        device: The GPU.
         arguments: The arguments for the native launcher, with an address in place of each array,
             and bytes in place of each struct that was given by its members.
         flat_arguments: The arguments as they were given, but with its arrays in place of each such
             struct. A dict can be changed after the launch, so it must not stand for them.
+        arrays: Each array that passed.
         approved_arrays: For each array that passed, the route to its parameter, its dtype, and the
             last axes that the parameter fixes. The native launcher remembers them.
         approved_classes: Each dataclass or named tuple that passed, with the route to its struct.
@@ -67,10 +98,11 @@ class CheckedCall:
             is_packed = len(arguments) == 1 and isinstance(arguments[0], (tuple, list))
             fix = "unpack them with *" if is_packed else "pass one for each parameter"
             raise count_error(kernel, len(arguments), fix)
+        self.arrays: list[CheckedArray] = []
         self.approved_arrays: list[tuple[tuple[int, ...], int, tuple[int, ...]]] = []
         self.approved_classes: list[tuple[tuple[int, ...], type]] = []
         self.flat_arguments: list[object] = []
-        self._kernel, self._device = kernel, device
+        self._kernel, self.device = kernel, device
         self.arguments = list(arguments)
         self.has_explicit_stream = stream is not None
         self.arrays_by_stream: dict[int, list[object]] = {}
@@ -104,11 +136,11 @@ class CheckedCall:
         every stream to one that is being captured.
         """
         own = next(iter(self.arrays_by_stream), 0)
-        if self._has_framework or not (current := current_streams(self._device.index)):
+        if self._has_framework or not (current := current_streams(self.device.index)):
             return own
         for stream in (*current, own):
             self.arrays_by_stream.setdefault(stream, [])
-        self.yielding_stream, driver = own, self._device._context.driver
+        self.yielding_stream, driver = own, self.device._context.driver
         return max(filter(None, (own, *current)), key=lambda stream: is_capturing(driver, stream))
 
     def _arrays_in(self, index: int) -> list[Part]:
@@ -161,7 +193,7 @@ class CheckedCall:
         any_dtype = any_layout and value.any_dtype
         if array is None or (any_dtype and isinstance(array, int)):
             return array or 0
-        return self._check_array(part.route, parameter, array, any_dtype, any_layout).address
+        return self._check_array(part, parameter, array, any_dtype, any_layout).address
 
     def _check_tensor_map(self, part: Part) -> bytes:
         if part.parameter.size != len(data := bytes(part.value)):
@@ -169,7 +201,7 @@ class CheckedCall:
                 "a tensor map",
                 "declare the parameter const __grid_constant__ CUtensorMap, and check the order",
             )
-        view = self._check_array(part.route, arrays.ANY_ARRAY, unwrapped(part.value), True, True)
+        view = self._check_array(part, arrays.ANY_ARRAY, unwrapped(part.value), True, True)
         if view.address != part.value._address:
             raise MismatchError("a tensor map whose array has moved", "make the map again")
         return data
@@ -181,16 +213,11 @@ class CheckedCall:
         if array is None or isinstance(array, (int, float, tuple, list)):
             raise MismatchError(type(array).__name__, "pass a GPU array, such as a tensor")
         any_dtype = array is not part.value and part.value.any_dtype
-        view = self._check_array((*part.route, 0), part.parameter.fields[0], array, any_dtype, True)
+        view = self._check_array(part, part.parameter.fields[0], array, any_dtype, True)
         return accessors.pack(part.parameter, array, view)
 
     def _check_array(
-        self,
-        route: tuple[int, ...],
-        parameter: Parameter,
-        array: Any,
-        any_dtype: bool,
-        any_layout: bool,
+        self, part: Part, parameter: Parameter, array: Any, any_dtype: bool, any_layout: bool
     ) -> arrays.ArrayView:
         """Checks an array, notes its stream, and returns its view."""
         framework = framework_of(type(array))
@@ -198,17 +225,19 @@ class CheckedCall:
             view = arrays.view_in_framework(framework, array)
         else:
             view = self._view_outside_frameworks(array)
-        arrays.check(view, parameter, self._device, any_dtype=any_dtype, any_layout=any_layout)
+        arrays.check(view, parameter, self.device, any_dtype=any_dtype, any_layout=any_layout)
         if framework:
             self._has_framework = True
-            array_stream = launcher.read_stream(framework, self._device.index)
+            array_stream = launcher.read_stream(framework, self.device.index)
             self.arrays_by_stream.setdefault(array_stream, []).append(array)
+        self.arrays.append(CheckedArray(part, parameter, view))
         if not any_dtype:
+            route = part.route if parameter is part.parameter else (*part.route, 0)  # an accessor's
             self.approved_arrays.append((route, view.dtype, arrays.checked_row(view, parameter)))
         return view
 
     def _view_outside_frameworks(self, array: Any) -> arrays.ArrayView:
-        context = self._device._context
+        context = self.device._context
         view, array_stream, export = arrays.view_outside_frameworks(
             array, context, self._stream_for_export
         )
@@ -217,12 +246,12 @@ class CheckedCall:
         elif export is not None:
             self.exports.append(export)
             if self._stream == 0 and not this_thread.capture and context.is_green_current():
-                Event(self._device).record(context.relay_stream).wait()
+                Event(self.device).record(context.relay_stream).wait()
         return view
 
     def _stream_for_export(self) -> int:
         """Returns the stream that another library should make wait until its array is ready."""
-        context = self._device._context
+        context = self.device._context
         if is_capturing(context.driver, self.stream):  # a capture cannot wait for work outside it
             return 0
         # That library would take 0 for its own context's default stream, and not a green one's.

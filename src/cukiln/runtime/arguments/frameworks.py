@@ -10,6 +10,8 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from cukiln.runtime.arguments import dtypes
+from cukiln.runtime.driver.devices import Device
+from cukiln.runtime.driver.streams import is_capturing, this_thread
 from cukiln.runtime.native import launcher
 
 
@@ -71,6 +73,12 @@ def current_streams(device: int) -> list[int]:
             source = _ON_DEFAULT_STREAM
         launcher.stream_sources[name] = source
     return list(filter(None, streams))
+
+
+def is_being_captured(device: Device, *streams: int) -> bool:
+    """Tells whether this thread's work, or work on one of the streams, would enter a graph."""
+    driver, streams = device._context.driver, (*current_streams(device.index), *streams)
+    return bool(this_thread.capture) or any(is_capturing(driver, stream) for stream in streams)
 
 
 def _identify(array_type: type) -> Framework | None:

@@ -5,7 +5,7 @@ import ctypes
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from ctypes import byref, c_int, c_size_t, c_void_p
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from enum import IntEnum
 from functools import cache, cached_property
 
@@ -30,6 +30,9 @@ class DeviceAttribute(IntEnum):
     MAX_GRID_DIM_Z = 7
     MAX_REGISTERS_PER_BLOCK = 12
     MULTIPROCESSOR_COUNT = 16
+    MEMORY_CLOCK_RATE = 36
+    GLOBAL_MEMORY_BUS_WIDTH = 37
+    L2_CACHE_SIZE = 38
     MAX_THREADS_PER_MULTIPROCESSOR = 39
     COMPUTE_CAPABILITY_MAJOR = 75
     COMPUTE_CAPABILITY_MINOR = 76
@@ -118,10 +121,8 @@ class DriverResource:
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # The driver frees everything at exit, and after a fork the handle is the parent's.
         if not is_finalizing() and not self._context.driver.forked:
-            with self._context as driver:
-                before = set_capture_mode(driver)  # garbage can be collected during a capture
+            with relaxed_capture(self._context) as driver:  # garbage is collected at any time
                 driver.attempt(self._release, self.handle)
-                set_capture_mode(driver, before)
 
 
 def set_capture_mode(driver: Driver, mode: int = RELAXED_CAPTURE) -> int:
@@ -132,6 +133,24 @@ def set_capture_mode(driver: Driver, mode: int = RELAXED_CAPTURE) -> int:
     exchanged = c_int(mode)
     driver.attempt("cuThreadExchangeStreamCaptureMode", byref(exchanged))
     return exchanged.value
+
+
+@contextlib.contextmanager
+def relaxed_capture(context: Context) -> Iterator[Driver]:
+    """Enters the context for work, such as loading code, that must not break a graph capture."""
+    with context as driver:
+        before = set_capture_mode(driver)
+        try:
+            yield driver
+        finally:
+            set_capture_mode(driver, before)
+
+
+def allocate(context: Context, size: int) -> DriverResource:
+    """Returns new memory on the GPU. Its `handle` is the address."""
+    with context as driver:
+        address = driver.get(c_uint64, "cuMemAlloc_v2", max(size, 1))
+    return DriverResource(context, address, "cuMemFree_v2")
 
 
 class Device:

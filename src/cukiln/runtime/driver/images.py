@@ -15,11 +15,15 @@ _LOG_BYTES = 16384
 class LoadedImage:
     """The driver's `CUmodule`, which is `handle`. It is unloaded with its last reference.
 
-    `listing` returns the `ptx` or the `sass` of one of its kernels, which takes a compiler's tools.
+    `data` is the cubin or PTX. `listing` returns the `ptx` or the `sass` of one of its kernels,
+    which takes a compiler's tools.
     """
 
     def __init__(
-        self, image: bytes, device: Device, listing: Callable[[str, KernelInfo], str]
+        self,
+        image: bytes,
+        device: Device,
+        listing: Callable[[str, KernelInfo], str] = lambda *_: "",
     ) -> None:
         handle, log = c_void_p(), None
         options: tuple[object, ...] = 0, None, None
@@ -36,7 +40,8 @@ class LoadedImage:
                 driver.describe(code),
                 log.value.decode(errors="replace") if log else "",
             )
-        self.device, self.handle, self.listing = device, handle.value or 0, listing
+        self.data, self.device, self.listing = image, device, listing
+        self.handle = handle.value or 0
         self._resource = DriverResource(device._context, self.handle, "cuModuleUnload")
 
     def find_function(self, symbol: str) -> int:

@@ -93,7 +93,7 @@ class Capture:
 
 class _ThreadState(threading.local):
     capture: Capture | None = None  # the `cukiln.capture` block that the thread is in
-    on_launch: Callable[[tuple[object, ...]], None] | None = None  # see `watch_launches`
+    on_launch: Callable[[Any], None] | None = None  # see `watch_launches`
 
 
 this_thread = _ThreadState()
@@ -168,6 +168,10 @@ class Event:
         """Waits until the stream has reached the event."""
         with self.device._context as driver:
             driver.call("cuEventSynchronize", self._recorded_handle())
+
+    def _has_passed(self) -> bool:
+        with self.device._context as driver:
+            return not driver.attempt("cuEventQuery", self._recorded_handle())
 
     def milliseconds_since(self, start: "Event") -> float:
         """Waits for both events, and returns the GPU's time between them."""

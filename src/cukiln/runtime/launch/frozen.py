@@ -21,14 +21,14 @@ _lock = threading.Lock()
 
 
 class Placeholder(launcher.Memory):
-    """An array that has no address yet. It is checked as any other array is.
+    """Stands for an array that may have no address yet. It is checked as any other array is.
 
     `buffer` is its position among the call's operands and results.
     """
 
-    def __init__(self, layout: ArrayLayout, buffer: int, device: int) -> None:
+    def __init__(self, layout: ArrayLayout, device: int, buffer: int = 0, address: int = 0) -> None:
         self.shape, self.buffer = layout.shape, buffer
-        self._address, self._device, self._dtype = 0, device, dtypes.code_named(layout.dtype)
+        self._address, self._device, self._dtype = address, device, dtypes.code_named(layout.dtype)
 
 
 def freeze(kernel: Kernel, settings: Mapping[str, Any], arguments: Sequence[object]) -> bytes:
@@ -39,7 +39,6 @@ def freeze(kernel: Kernel, settings: Mapping[str, Any], arguments: Sequence[obje
         if not isinstance(arguments[route[0]], Placeholder):
             error = MismatchError("an array from outside JAX's call", "make it an input")
             raise mismatch_error(kernel.info, route[0], error)
-    packed = [_bytes_of(kernel, index, value) for index, value in enumerate(call.arguments)]
     addresses = [
         _ADDRESS.pack(index, parameter.fields[0].offset if parameter.fields else 0, value.buffer)
         for index, (parameter, value) in enumerate(
@@ -59,7 +58,12 @@ def freeze(kernel: Kernel, settings: Mapping[str, Any], arguments: Sequence[obje
         -1 if carveout is None else carveout,
         len(addresses),
     )
-    return b"".join([head, *packed, *addresses])
+    return b"".join([head, *packed_arguments(kernel, call), *addresses])
+
+
+def packed_arguments(kernel: Kernel, call: CheckedCall) -> list[bytes]:
+    """Returns the bytes that the driver gets for each argument."""
+    return [_bytes_of(kernel, index, value) for index, value in enumerate(call.arguments)]
 
 
 def _bytes_of(kernel: Kernel, index: int, value: object) -> bytes:

@@ -305,7 +305,7 @@ class Kernel(launcher.KernelBase):
             for route, approved_class in call.approved_classes:
                 self._approve_class(route, approved_class)
             if this_thread.on_launch:
-                this_thread.on_launch(tuple(call.flat_arguments))
+                this_thread.on_launch(call)
             stream = call.stream
             if capture := this_thread.capture:
                 capture.require_frameworks_captured()
@@ -364,11 +364,8 @@ def replace_code(kernel: Kernel, info: KernelInfo, image: LoadedImage) -> None:
 
 
 @contextlib.contextmanager
-def watch_launches(callback: Callable[[tuple[object, ...]], None]) -> Iterator[None]:
-    """Calls back with the arguments of each launch that this thread makes in the block.
-
-    A struct that was given by its members is replaced by the arrays in it.
-    """
+def watch_launches(callback: Callable[[CheckedCall], None]) -> Iterator[None]:
+    """Calls back with each launch that this thread makes in the block, before it is made."""
     outer, this_thread.on_launch = this_thread.on_launch, callback
     launcher.slow_path_reasons.add(reason := object())
     try:
@@ -381,6 +378,11 @@ def watch_launches(callback: Callable[[tuple[object, ...]], None]) -> Iterator[N
 def function_handle(kernel: Kernel) -> int:
     """Returns the `CUfunction` that the kernel runs now."""
     return kernel._function
+
+
+def image_behind(kernel: Kernel) -> LoadedImage:
+    """Returns the loaded code that the kernel runs now."""
+    return kernel._images[-1]
 
 
 def _submit(launch: Launch, call: CheckedCall, stream: int, *, ordered: bool) -> bool:

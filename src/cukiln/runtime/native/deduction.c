@@ -2,6 +2,7 @@
 //
 // A call's arguments are reduced to a key, which has two items for each: its Python type, and a
 // detail such as its dtype. Calls with equal keys choose the same kernel, so Python is asked once.
+// A tuned kernel chooses its whole launch, so its key also has shapes and the values of some numbers.
 // This is a module of its own, so that a program with no templates does not load it.
 #include <Python.h>
 #include <stdbool.h>
@@ -15,6 +16,7 @@ typedef struct {
     PyObject_HEAD
     PyObject *choose, *describe;
     PyObject *choices, *last_choice;  // by key. A choice is a tuple of its key and its kernel
+    PyObject *watched;  // None, or the positions and names of the arguments whose values count
     int reads_shapes;
 } Deducer;
 
@@ -29,18 +31,39 @@ enum { KEY, KERNEL };
 enum { MOST_CHOICES = 1024, DEEPEST = 32 };
 
 static PyTypeObject *DeducerType, *DeducingType, *DeducedLaunchType;
-static PyObject *attributes, *deducer_name;
+static PyObject *attributes, *deducer_name, *shape_name;
 
 // ---- Keys
 
-static PyObject *detail_of(Deducer *self, PyObject *value, int depth);
+// Where a value lies: how deep inside an argument, and whether that argument is watched.
+typedef struct {
+    int depth;
+    bool is_watched;
+} Place;
 
+static PyObject *detail_of(Deducer *self, PyObject *value, Place place);
+
+// `keywords` is None, or the names of the last ones among a call's `count` arguments.
+static Place place_of_argument(Deducer *self, Py_ssize_t index, Py_ssize_t count,
+                               PyObject *keywords) {
+    if (self->watched == Py_None) return (Place){0};
+    Py_ssize_t keyword = index - count + (keywords == Py_None ? 0 : PyTuple_GET_SIZE(keywords));
+    PyObject *label =
+        keyword < 0 ? PyLong_FromSsize_t(index) : Py_NewRef(PyTuple_GET_ITEM(keywords, keyword));
+    Place place = {.is_watched = !label || PySet_Contains(self->watched, label)};
+    Py_XDECREF(label);
+    return place;
+}
+
+// Returns the key of the members of the value at `outer`, or without that, of a call's arguments.
 static PyObject *key_of(Deducer *self, PyObject *const *values, Py_ssize_t count, PyObject *names,
-                        int depth) {
+                        const Place *outer) {
     PyObject *key = PyTuple_New(2 * count + 1);
     if (key) PyTuple_SET_ITEM(key, 2 * count, Py_NewRef(names));
     for (Py_ssize_t index = 0; key && index < count; index++) {
-        PyObject *detail = detail_of(self, values[index], depth);
+        Place place = outer ? (Place){outer->depth + 1, outer->is_watched}
+                            : place_of_argument(self, index, count, names);
+        PyObject *detail = detail_of(self, values[index], place);
         PyTuple_SET_ITEM(key, 2 * index, Py_NewRef(Py_TYPE(values[index])));
         PyTuple_SET_ITEM(key, 2 * index + 1, detail);
         if (!detail) Py_CLEAR(key);
@@ -49,10 +72,10 @@ static PyObject *key_of(Deducer *self, PyObject *const *values, Py_ssize_t count
 }
 
 // Returns the key of a struct's or a sequence's members, and releases `members` and `names`.
-static PyObject *key_of_members(Deducer *self, PyObject *members, PyObject *names, int depth) {
+static PyObject *key_of_members(Deducer *self, PyObject *members, PyObject *names, Place place) {
     PyObject *key = NULL;
     if (members && names)
-        key = key_of(self, PySequence_Fast_ITEMS(members), Py_SIZE(members), names, depth + 1);
+        key = key_of(self, PySequence_Fast_ITEMS(members), Py_SIZE(members), names, &place);
     Py_XDECREF(members);
     Py_XDECREF(names);
     return key;
@@ -75,20 +98,37 @@ static PyObject *width_of(PyObject *integer) {
     return PyLong_FromLong(overflow ? 2 : value < INT32_MIN || value > INT32_MAX);
 }
 
-static PyObject *detail_of(Deducer *self, PyObject *value, int depth) {
+// Returns an array's dtype and shape. A watched value with no axes may be a NumPy number.
+static PyObject *layout_of(Deducer *self, PyObject *value, PyObject *dtype_name, Place place) {
+    PyObject *shape = PyObject_GetAttr(value, shape_name), *layout = NULL;
+    PyObject *dtype = shape ? PyObject_GetAttr(value, dtype_name) : NULL;
+    if (dtype && place.is_watched && PyTuple_Check(shape) && !PyTuple_GET_SIZE(shape))
+        layout = PyObject_CallOneArg(self->describe, value);
+    else if (dtype)
+        layout = PyTuple_Pack(2, dtype, shape);
+    Py_XDECREF(shape);
+    Py_XDECREF(dtype);
+    return layout;
+}
+
+static PyObject *detail_of(Deducer *self, PyObject *value, Place place) {
+    if (place.is_watched && (PyLong_Check(value) || PyFloat_CheckExact(value)))
+        return Py_NewRef(value);
     if (PyLong_CheckExact(value)) return width_of(value);
     if (PyFloat_CheckExact(value) || PyBool_Check(value) || value == Py_None) Py_RETURN_NONE;
     // An entry is never replaced or removed, so the borrowed reference is safe.
     PyObject *names = PyDict_GetItem(attributes, (PyObject *)Py_TYPE(value));
-    if (names && PyUnicode_Check(names) && !self->reads_shapes)
-        return PyObject_GetAttr(value, names);
-    if (depth < DEEPEST) {
+    if (names && PyUnicode_Check(names)) {
+        if (!self->reads_shapes) return PyObject_GetAttr(value, names);
+        if (self->watched != Py_None) return layout_of(self, value, names, place);
+    }
+    if (place.depth < DEEPEST) {
         if (names && PyTuple_Check(names))
-            return key_of_members(self, attributes_of(value, names), Py_NewRef(Py_None), depth);
+            return key_of_members(self, attributes_of(value, names), Py_NewRef(Py_None), place);
         if (PyDict_CheckExact(value))
-            return key_of_members(self, PyDict_Values(value), PySequence_Tuple(value), depth);
+            return key_of_members(self, PyDict_Values(value), PySequence_Tuple(value), place);
         if (PyTuple_Check(value) || PyList_CheckExact(value))
-            return key_of_members(self, PySequence_Tuple(value), Py_NewRef(Py_None), depth);
+            return key_of_members(self, PySequence_Tuple(value), Py_NewRef(Py_None), place);
     }
     return PyObject_CallOneArg(self->describe, value);
 }
@@ -103,9 +143,10 @@ static bool has_key(Deducer *self, PyObject *const *arguments, Py_ssize_t count,
     bool same = Py_SIZE(key) == 2 * count + 1 && items[2 * count] == names;
     for (Py_ssize_t index = 0; same && index < count; index++, items += 2) {
         if (items[0] != (PyObject *)Py_TYPE(arguments[index])) return false;
-        PyObject *detail = detail_of(self, arguments[index], 0);
+        Place place = place_of_argument(self, index, count, names);
+        PyObject *detail = detail_of(self, arguments[index], place);
         same = detail == items[1] ||
-               (detail && PyTuple_CheckExact(detail) &&
+               (detail && (place.is_watched || PyTuple_CheckExact(detail)) &&
                 PyObject_RichCompareBool(detail, items[1], Py_EQ) == 1);
         Py_XDECREF(detail);
     }
@@ -115,7 +156,7 @@ static bool has_key(Deducer *self, PyObject *const *arguments, Py_ssize_t count,
 
 static PyObject *look_up(Deducer *self, PyObject *const *arguments, Py_ssize_t count,
                          PyObject *names) {
-    PyObject *key = key_of(self, arguments, count, names, 0);
+    PyObject *key = key_of(self, arguments, count, names, NULL);
     if (!key) return NULL;
     PyObject *choice = PyObject_GetItem(self->choices, key);
     if (!choice && PyErr_ExceptionMatches(PyExc_KeyError)) {
@@ -155,8 +196,9 @@ static PyObject *DeducedLaunch_call(DeducedLaunch *self, PyObject *const *argume
     PyObject *choice = choice_for(self->deducer, arguments, count, keywords ? keywords : Py_None);
     if (!choice) return NULL;
     PyObject *kernel = PyTuple_GET_ITEM(choice, KERNEL);
-    PyObject *launch = self->launches == Py_None ? PyObject_GetItem(kernel, self->grid_and_block)
-                                                 : PyObject_GetItem(self->launches, kernel);
+    PyObject *launch = self->deducer->watched != Py_None ? Py_NewRef(kernel)  // a launch already
+                       : self->launches == Py_None ? PyObject_GetItem(kernel, self->grid_and_block)
+                                                   : PyObject_GetItem(self->launches, kernel);
     Py_DECREF(choice);
     if (!launch) return NULL;
     PyObject *result = PyObject_Vectorcall(launch, arguments, flags, keywords);
@@ -183,13 +225,16 @@ static void DeducedLaunch_dealloc(DeducedLaunch *self) {
 // ---- Deducer
 
 static PyObject *Deducer_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    PyObject *choose, *describe;
+    PyObject *choose, *describe, *watched = Py_None;
     int reads_shapes;
-    if (!PyArg_ParseTuple(args, "OOp", &choose, &describe, &reads_shapes)) return NULL;
+    if (!PyArg_ParseTuple(args, "OOp|O!", &choose, &describe, &reads_shapes, &PyFrozenSet_Type,
+                          &watched))
+        return NULL;
     Deducer *self = (Deducer *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->choose = Py_NewRef(choose);
     self->describe = Py_NewRef(describe);
+    self->watched = Py_NewRef(watched);
     self->reads_shapes = reads_shapes;
     if (!(self->choices = PyDict_New())) Py_CLEAR(self);
     return (PyObject *)self;
@@ -232,6 +277,7 @@ static void Deducer_dealloc(Deducer *self) {
     PyObject_GC_UnTrack(self);
     Py_DECREF(self->choose);
     Py_DECREF(self->describe);
+    Py_DECREF(self->watched);
     Py_XDECREF(self->choices);
     Py_XDECREF(self->last_choice);
     free_object((PyObject *)self);
@@ -279,6 +325,7 @@ PyMODINIT_FUNC PyInit_deduction(void) {
     bool is_ready = module && (attributes = PyDict_New()) &&
                     PyModule_AddObjectRef(module, "attributes", attributes) == 0 &&
                     (deducer_name = PyUnicode_InternFromString("_deducer")) &&
+                    (shape_name = PyUnicode_InternFromString("shape")) &&
                     add_type(module, &deducer_spec, &DeducerType) &&
                     add_type(module, &deducing_spec, &DeducingType) &&
                     add_type(module, &launch_spec, &DeducedLaunchType);

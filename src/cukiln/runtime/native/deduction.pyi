@@ -1,7 +1,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, final
 
-from cukiln.runtime.native.launcher import KernelBase, Launch
+from cukiln.runtime.native.launcher import Launch
 
 # What tells the values of a type apart: the attribute that has an array's or a scalar's dtype, or
 # those that have a dataclass's members. A value of any other type is described by Python.
@@ -13,14 +13,18 @@ class Deducer:
 
     def __new__(
         cls,
-        choose: Callable[[tuple[object, ...], tuple[str, ...] | None], KernelBase],
+        choose: Callable[[tuple[object, ...], tuple[str, ...] | None], object],
         describe: Callable[[Any], Hashable],
         reads_shapes: bool,
+        watched: frozenset[int | str] = ...,
         /,
     ) -> Deducer:
         """`choose` gets a new call's arguments and keywords. `describe` gives an argument's type.
 
         With `reads_shapes`, that is asked for every array, as its dtype does not tell enough.
+
+        `watched` is for a tuned kernel, whose `choose` gives a launch and not a kernel. That is
+        remembered by the arrays' shapes too, and by the values at these positions and keywords.
         """
 
     def configured(self, launches: Mapping[Any, Launch], /) -> Launch:

@@ -1,0 +1,59 @@
+"""Copies a call's arrays to the host. Arrays that overlap still do in the copy."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+
+from cukiln.runtime.arguments.call import CheckedArray
+from cukiln.runtime.driver.devices import Device, context_of
+from cukiln.runtime.native.launcher import TensorMapBase
+from cukiln.tuning.sandbox.messages import Block, Extent
+
+
+class ArrayCopies:
+    """What a call's arrays held before it. One that is yet to be made holds zeros.
+
+    Attributes:
+        writable: The arrays that the kernel may write to, by path.
+    """
+
+    def __init__(self, arrays: Sequence[CheckedArray], device: Device) -> None:
+        self.writable = {array.part.path: array for array in arrays if _is_writable(array)}
+        self.blocks: list[Block] = []
+        self.extents: dict[str, Extent] = {}
+        device.synchronize()
+        for group in _overlapping(arrays):
+            start, stop = group[0].span.start, max(array.span.stop for array in group)
+            for array in group:
+                span = range(array.span.start - start, array.span.stop - start)
+                extent = Extent(len(self.blocks), span, array.view.address - start)
+                self.extents[array.part.path] = extent
+            data = read_memory(device, start, stop - start) if start else bytes(stop)
+            self.blocks.append(Block(start, data, any(map(_is_writable, group))))
+
+    def bytes_of(self, path: str) -> bytes:
+        block, span, _ = self.extents[path]
+        return self.blocks[block].data[span.start : span.stop]
+
+
+def read_memory(device: Device, address: int, size: int) -> bytes:
+    data = ctypes.create_string_buffer(size)
+    with context_of(device) as driver:
+        if size:
+            driver.call("cuMemcpyDtoH_v2", data, address, size)
+    return data.raw
+
+
+def _is_writable(array: CheckedArray) -> bool:
+    """A tensor map is declared const, and yet a kernel may store through it."""
+    return not array.pointer.const or isinstance(array.part.value, TensorMapBase)
+
+
+def _overlapping(arrays: Sequence[CheckedArray]) -> Iterator[list[CheckedArray]]:
+    group: list[CheckedArray] = []
+    for array in sorted(arrays, key=lambda array: array.span.start):
+        if group and not any(each.span.start and array.span.start in each.span for each in group):
+            yield group
+            group = []
+        group.append(array)
+    if group:
+        yield group
