@@ -13,12 +13,12 @@ extern "C" __global__ void gemm(const float* __restrict__ a, const float* __rest
   float sums[ROWS][COLUMNS] = {};
   for (int start = 0; start < n; start += DEPTH) {
 #pragma unroll
-    for (int first = 0; first < TILE_ROWS * DEPTH; first += THREADS)
-      if (int i = first + thread; i < TILE_ROWS * DEPTH)
+    for (int first = 0, i = thread; first < TILE_ROWS * DEPTH; first += THREADS, i += THREADS)
+      if (i < TILE_ROWS * DEPTH)
         a_slice[i % DEPTH][i / DEPTH] = a[i / DEPTH * n + start + i % DEPTH];
 #pragma unroll
-    for (int first = 0; first < DEPTH * TILE_COLUMNS; first += THREADS)
-      if (int i = first + thread; i < DEPTH * TILE_COLUMNS)
+    for (int first = 0, i = thread; first < DEPTH * TILE_COLUMNS; first += THREADS, i += THREADS)
+      if (i < DEPTH * TILE_COLUMNS)
         b_slice[i / TILE_COLUMNS][i % TILE_COLUMNS] = b[(start + i / TILE_COLUMNS) * n + i % TILE_COLUMNS];
     __syncthreads();
 #pragma unroll

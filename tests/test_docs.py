@@ -16,7 +16,7 @@ def test_every_cause_is_in_the_manual():
 
 
 @pytest.mark.parametrize("page", pages_with("python", "sh"), ids=lambda page: page.name)
-def test_snippets_run(page, standin, tmp_path, monkeypatch):
+def test_snippets_run(page, computing_standin, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_page(page, tmp_path, on_gpu=False)
 

@@ -17,13 +17,14 @@ template <class T> static void atomicMin(T* least, T value) { *least = std::min(
 static long long clock64() { return std::chrono::steady_clock::now().time_since_epoch().count() * 2; }
 static thread_local int fault, launch_bound;
 static void __trap() { fault = 719; }
-using std::isfinite, std::isnan;
+using std::isfinite, std::isnan, std::max, std::min;
 
 #undef __global__
 #define __global__
 #undef __launch_bounds__
 #define __launch_bounds__(threads)
 #define FLAW (1024 - launch_bound)
+#include "../../examples/blur.cu"
 #include "../../src/cukiln/tuning/sandbox/compare.cu"
 #include "functions.cu"
 #include "tuning.cu"
@@ -52,7 +53,8 @@ extern "C" int run_on_host(const char* symbol, unsigned blocks, unsigned threads
       EACH_TYPE(wave), EACH_TYPE(wave_slope), EACH_TYPE(energy), entry(convert<float, int>),
       entry(convert<float, double>), entry(saxpy), entry(both), entry(line),
       entry(compare), entry(twice), entry(add), entry(grouped), EACH_ITEMS(float),
-      EACH_ITEMS(double), EACH_ITEMS(__half), EACH_ITEMS(__nv_bfloat16), EACH_ITEMS(int)};
+      EACH_ITEMS(double), EACH_ITEMS(__half), EACH_ITEMS(__nv_bfloat16), EACH_ITEMS(int),
+      entry(blur<1>), entry(blur<2>), entry(blur<4>), entry(blur<8>)};
   auto kernel = kernels.find(symbol);
   blockDim.x = threads, launch_bound = bound, fault = 0;
   for (blockIdx.x = 0; kernel != kernels.end() && blockIdx.x < blocks; blockIdx.x++)

@@ -3,7 +3,7 @@
 A block whose first line is a comment with a file's name is saved as that file. Of a shell block,
 the lines that call cukiln or pytest are run, and must exit 0 unless their comment says `exits N`.
 
-Without a GPU, kernels go to the stand-in driver, which computes nothing. So the `assert` statements
+Without a GPU, kernels go to the stand-in driver, which computes only a few. So `assert` statements
 are dropped from a block that calls `.numpy()`, and from every block once PyTorch is imported, as
 are the calls of `torch.testing`. Python stops at a block that imports CuPy or JAX, or PyTorch where
 that is not installed.

@@ -120,16 +120,16 @@ def test_tolerance_goes_by_the_dtype(place, dtype, tolerance, passes):
 
 
 @reports_losers
-def test_fault_and_long_run_cost_only_themselves(place):
+@pytest.mark.parametrize(
+    ("flaw", "run_timeout", "outcome", "reason"),
+    [(tuning.FAULTS, 30, "fault", "CUDA_ERROR_"), (tuning.IS_SLOW, 1.5, "timeout", "time limit")],
+)
+def test_fault_or_long_run_costs_only_itself(place, flaw, run_timeout, outcome, reason):
     x, y, n = arrays()
-    twice = tune_flaws(tuning.FAULTS, tuning.IS_SLOW, 0, run_timeout=1)
+    twice = tune_flaws(flaw, 0, run_timeout=run_timeout)
     twice(x, y, n)
-    assert outcomes(twice.results[0]) == {
-        0: "winner",
-        tuning.FAULTS: "fault",
-        tuning.IS_SLOW: "timeout",
-    }
-    assert "CUDA_ERROR_" in trial_of(twice.results[0], FLAW=tuning.FAULTS).reason
+    assert outcomes(twice.results[0]) == {0: "winner", flaw: outcome}
+    assert reason in trial_of(twice.results[0], FLAW=flaw).reason
     assert (y.numpy() == 2 * x.numpy()).all()
 
 

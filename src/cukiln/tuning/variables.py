@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cukiln.loader.module import Module, variable_in
+from cukiln.loader.module import Module, image_of, variable_in
 from cukiln.loader.names import find_by_name
 from cukiln.loader.templates.kernel import kernel_for
 from cukiln.runtime.arguments.buffer import Buffer
@@ -27,7 +27,8 @@ class VariableValues:
         self._in_use: dict[Kernel, Module] = {}
 
     def set(self, name: str, values: object) -> None:
-        self._example.variable(name).write(values)  # which refuses what does not fit
+        info = find_by_name("variable", name, self._example.variables)
+        variable_in(image_of(self._example), info).write(values)  # which refuses what does not fit
         self._values[name] = copy.deepcopy(values)
         for kernel, module in list(self._in_use.items()):
             self.write_to(kernel, module)

@@ -20,11 +20,12 @@ from cukiln.runtime.launch.kernel import Kernel
 
 Work = Callable[[], object]
 
-MOST_RUNS = 32  # in one batch, which must not fill the stream's queue
+# In one batch. An H200 reads about nine runs ahead, and that reading slows the run in progress.
+MOST_RUNS = 6
 
 _EMPTY_KERNEL = b".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry empty() { ret; }"
 _USLEEP = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p)
-_CALIBRATION_HOLD = 0.003
+_CALIBRATION_BATCHES, _CALIBRATION_HOLD = 4, 0.001
 _LAUNCHES_IN_GRAPH = 100
 
 
@@ -84,7 +85,8 @@ class Stopwatch:
 
     def _median_of(self, work: Work) -> float:
         work()
-        laps = self.time(work, MOST_RUNS // 2, _CALIBRATION_HOLD)
+        batches = (self.time(work, MOST_RUNS, _CALIBRATION_HOLD) for _ in range(_CALIBRATION_BATCHES))
+        laps = [lap for batch in batches for lap in batch]
         return statistics.median([lap.seconds for lap in laps if lap.was_queued] or [min(laps)[0]])
 
     def _seconds_inside(self, device: Device) -> float:
