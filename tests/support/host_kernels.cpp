@@ -9,9 +9,10 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <utility>
 
 static thread_local struct { unsigned x; } blockIdx, blockDim, threadIdx;
-template <class T> static void atomicAdd(T* total, T value) { *total += value; }
+template <class T> static T atomicAdd(T* total, T value) { return std::exchange(*total, *total + value); }
 
 template <class T> static void atomicMin(T* least, T value) { *least = std::min(*least, value); }
 static long long clock64() { return std::chrono::steady_clock::now().time_since_epoch().count() * 2; }
@@ -52,7 +53,8 @@ extern "C" int run_on_host(const char* symbol, unsigned blocks, unsigned threads
   static const std::map<std::string, std::function<void(void**)>> kernels = {
       EACH_TYPE(wave), EACH_TYPE(wave_slope), EACH_TYPE(energy), entry(convert<float, int>),
       entry(convert<float, double>), entry(saxpy), entry(both), entry(line),
-      entry(compare), entry(twice), entry(add), entry(grouped), EACH_ITEMS(float),
+      entry(compare), entry(twice), entry(add), entry(grouped), entry(blend), entry(append), entry(fill),
+      EACH_ITEMS(float),
       EACH_ITEMS(double), EACH_ITEMS(__half), EACH_ITEMS(__nv_bfloat16), EACH_ITEMS(int),
       entry(blur<1>), entry(blur<2>), entry(blur<4>), entry(blur<8>)};
   auto kernel = kernels.find(symbol);

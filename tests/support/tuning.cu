@@ -6,7 +6,8 @@
 #define FLAWED __launch_bounds__(1024 - FLAW)
 #define INDEX (blockIdx.x * blockDim.x + threadIdx.x)
 
-enum { NONE, LAST_IS_WRONG, DOES_NOTHING, FAULTS, IS_SLOW, WRITES_PAST_THE_END, ROUNDS, DOES_NOT_COMPILE };
+enum { NONE, LAST_IS_WRONG, DOES_NOTHING, FAULTS, IS_SLOW, WRITES_PAST_THE_END, ROUNDS,
+       DOES_NOT_COMPILE, READS_PAST_THE_END, ACCUMULATES };
 #if defined(__CUDACC__) && defined(__CUDA_ARCH__)
 static_assert(FLAW != DOES_NOT_COMPILE, "this flaw does not compile");
 #endif
@@ -17,8 +18,21 @@ __global__ void FLAWED twice(const float* x, float* y, int n) {
   if (FLAW == IS_SLOW && !i)  // for about three seconds
     for (long long start = clock64(); clock64() - start < 6000000000;) {}
   if (i >= n + (FLAW == WRITES_PAST_THE_END) || FLAW == DOES_NOTHING) return;
-  y[i] = (FLAW == ROUNDS ? 2.002f : 2) * x[i % n] + (FLAW == LAST_IS_WRONG && i == n - 1);
+  float error = i != n - 1 ? 0 : FLAW == READS_PAST_THE_END ? x[n] : FLAW == LAST_IS_WRONG;
+  y[i] = (FLAW == ROUNDS ? 2.002f : 2) * x[i % n] + error + (FLAW == ACCUMULATES ? y[i] : 0);
 }
+
+// It reads its output, even if `beta` is 0, and its input is not const.
+__global__ void FLAWED blend(float* x, float* y, float beta, int n) {
+  if (int i = INDEX; i < n) y[i] = 2 * x[i] + beta * y[i] + (FLAW == READS_PAST_THE_END ? x[n] : 0);
+}
+
+__global__ void append(int* items, int* count, int n) {
+  if (INDEX < n) items[atomicAdd(count, 1)] = 7;
+}
+
+struct Size { int n; float factor; };
+__global__ void fill(float* y, Size size) { if (int i = INDEX; i < size.n) y[i] = size.factor; }
 
 // `scratch` ends up different for each size of block.
 __global__ void add(float a, const float* x, float* y, int* scratch, int n) {

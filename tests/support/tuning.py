@@ -7,16 +7,8 @@ import numpy as np
 import cukiln
 
 SOURCE = Path(__file__).with_name("tuning.cu")
-(
-    NONE,
-    LAST_IS_WRONG,
-    DOES_NOTHING,
-    FAULTS,
-    IS_SLOW,
-    WRITES_PAST_THE_END,
-    ROUNDS,
-    DOES_NOT_COMPILE,
-) = range(8)
+NONE, LAST_IS_WRONG, DOES_NOTHING, FAULTS, IS_SLOW, WRITES_PAST_THE_END = range(6)
+ROUNDS, DOES_NOT_COMPILE, READS_PAST_THE_END, ACCUMULATES = range(6, 10)
 N = 1000
 
 
@@ -37,9 +29,10 @@ def tune_stretch(source=SOURCE, **arguments):
     return tune("stretch", source, **defaults | arguments)
 
 
-def arrays(n=N, dtype="float32"):
+def arrays(n=N, dtype="float32", device=0):
     """Returns the arguments of `twice` or `stretch`."""
-    return cukiln.Buffer.from_numpy(np.arange(1, n + 1).astype(dtype)), cukiln.Buffer(n, dtype), n
+    values = np.arange(1, n + 1).astype(dtype)
+    return cukiln.Buffer.from_numpy(values, device), cukiln.Buffer(n, dtype, device), n
 
 
 def doubled(x):

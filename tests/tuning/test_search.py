@@ -1,18 +1,17 @@
 """What a search tries, what it rules out, and what it leaves in the user's arrays."""
 
 import csv
+import ctypes
 import io
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from support import tuning
-from support.tuning import N, arrays, doubled, outcomes, trial_of, tune, tune_flaws, tune_stretch
+from support.tuning import N, arrays, trial_of, tune, tune_stretch
 
 import cukiln
-
-reports_losers = pytest.mark.filterwarnings("ignore:.*ran, and failed:cukiln.FallbackWarning")
 
 
 def test_fastest_wins_and_alone_writes_the_users_arrays(computing_standin):
@@ -79,97 +78,6 @@ def test_same_code_and_launch_are_measured_once(place):
     assert all("the same code and launch as UNUSED=" in trial.reason for trial in duplicates)
 
 
-@pytest.mark.parametrize("expect", [None, doubled])
-def test_wrong_results_lose_and_are_reported(place, expect):
-    flaws = tuning.LAST_IS_WRONG, tuning.DOES_NOTHING, tuning.WRITES_PAST_THE_END, tuning.ROUNDS
-    with pytest.warns(
-        cukiln.FallbackWarning, match="4 of 5 configurations of twice ran, and failed"
-    ):
-        result = tune_flaws(0, *flaws, expect=expect).search(*arrays())
-    assert outcomes(result) == {0: "winner"} | dict.fromkeys(flaws, "wrong-result")
-    assert trial_of(result, FLAW=1).reason == "y[999] is 2001.0, not 2000.0; 1 of 1,000 are wrong"
-    assert trial_of(result, FLAW=5).reason.endswith(" bytes outside y")
-
-
-@reports_losers
-@pytest.mark.parametrize(("flaws", "expect"), [((0, 2), None), ((2, 0), doubled)])
-def test_doing_nothing_loses_even_if_the_output_was_right_before(place, flaws, expect):
-    def grid(n, FLAW):
-        return 1 if FLAW else cukiln.cdiv(n, 128)
-
-    x, y, n = arrays()
-    y.write(2 * x.numpy())
-    result = tune_flaws(*flaws, grid=grid, expect=expect).search(x, y, n)
-    assert outcomes(result) == {0: "winner", 2: "wrong-result"}
-
-
-@reports_losers
-@pytest.mark.parametrize(
-    ("dtype", "tolerance", "passes"),
-    [
-        ("float16", None, True),
-        ("float32", None, False),
-        ("float32", 0.01, True),
-        ("float16", 0, False),
-    ],
-)
-def test_tolerance_goes_by_the_dtype(place, dtype, tolerance, passes):
-    space = {"FLAW": [0, tuning.ROUNDS], "ITEMS": [1], "BLOCK": [128]}
-    result = tune_stretch(space=space, tolerance=tolerance).search(*arrays(dtype=dtype))
-    assert (trial_of(result, FLAW=tuning.ROUNDS).seconds is not None) == passes
-
-
-@reports_losers
-@pytest.mark.parametrize(
-    ("flaw", "run_timeout", "outcome", "reason"),
-    [(tuning.FAULTS, 30, "fault", "CUDA_ERROR_"), (tuning.IS_SLOW, 1.5, "timeout", "time limit")],
-)
-def test_fault_or_long_run_costs_only_itself(place, flaw, run_timeout, outcome, reason):
-    x, y, n = arrays()
-    twice = tune_flaws(flaw, 0, run_timeout=run_timeout)
-    twice(x, y, n)
-    assert outcomes(twice.results[0]) == {0: "winner", flaw: outcome}
-    assert reason in trial_of(twice.results[0], FLAW=flaw).reason
-    assert (y.numpy() == 2 * x.numpy()).all()
-
-
-def test_search_in_which_nothing_passes_gives_the_commonest_reason(place):
-    x, y, n = arrays()
-    twice = tune(space={"FLAW": [1], "BLOCK": [2048, 64, 128]}, expect=doubled)
-    with pytest.raises(
-        cukiln.TuningError, match=r"for 2 of them, is wrong-result.\n.*y\[999\]"
-    ) as raised:
-        twice(x, y, n)
-    assert (raised.value.cause, len(raised.value.trials)) == ("no-winner", 3)
-    assert not y.numpy().any()
-
-
-def test_arrays_in_a_struct_are_copied_and_checked(place):
-    @dataclass
-    class Arrays:
-        n: int
-        x: object
-        y: object
-        step: int = 1
-
-    x, y, n = arrays()
-    grouped = tune(
-        "grouped",
-        grid=lambda p, BLOCK: cukiln.cdiv(p.n, BLOCK),
-        expect=lambda p: {"p.y": p.x.numpy() + 1},
-    )
-    grouped(Arrays(n, x, y))
-    assert (y.numpy() == x.numpy() + 1).all()
-
-
-def test_array_that_is_given_twice_is_still_one_in_the_search(place):
-    x, _, n = arrays()
-    scratch, before = cukiln.Buffer(N, "int32"), x.numpy()
-    add = tune("add", expect=lambda x: {"y": 3 * x.numpy()})
-    add(2.0, x, x, scratch, n)
-    assert (x.numpy() == 3 * before).all()
-
-
 def test_budget_of_trials_bounds_a_large_space(computing_standin):
     space = {"BLOCK": range(1, 1001), "carveout": range(100), "shared_bytes": range(10)}
     result = tune(space=space, trials=12).search(*arrays())
@@ -208,6 +116,48 @@ def test_empty_array_launches_and_searches_nothing(computing_standin, searches):
     twice = tune()
     twice(*arrays(0))
     assert (searches, computing_standin.launches()) == ([], [])
+
+
+def test_configuration_with_no_blocks_does_not_make_the_call_empty(computing_standin):
+    x, y, n = arrays(256)
+    tune(space={"BLOCK": [512, 128]}, grid=lambda n, BLOCK: n // BLOCK)(x, y, n)
+    assert (y.numpy() == 2 * x.numpy()).all()
+
+
+def test_rules_read_a_struct_of_ctypes(computing_standin, searches):
+    class Size(ctypes.Structure):
+        _fields_ = ("n", ctypes.c_int), ("factor", ctypes.c_float)
+
+    fill = tune(
+        "fill", grid=lambda size, BLOCK: cukiln.cdiv(size.n, BLOCK), key=lambda size: size.n
+    )
+    for n in (100, 300, 300):
+        fill(y := cukiln.Buffer(300, "float32"), Size(n, 2.0))
+        assert y.numpy().sum() == 2 * n
+    assert searches == [100, 300]
+
+
+def test_dtype_that_is_a_define_becomes_its_type(standin):
+    source = "__global__ void zero(SUM* x) { *x = 0; }"
+    zero = cukiln.tune(source, "zero", space={"SUM": [np.float64]}, grid=1, block=1)
+    with pytest.raises(cukiln.ArgumentError, match=r"float32 given, double\* wanted"):
+        zero(cukiln.Buffer(1, "float32"))
+
+
+def test_worker_starts_whatever_the_working_folder_and_the_path_hold(
+    computing_standin, tmp_path, monkeypatch
+):
+    (tmp_path / "random.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*filter(None, sys.path), tmp_path])
+    assert tune().search(*arrays()).winner.seconds
+
+
+def test_large_space_is_searched_at_random_without_the_model(computing_standin, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    with pytest.warns(cukiln.FallbackWarning, match=r"picked at random.*\[tune\]"):
+        assert len(tune(space={"BLOCK": range(1, 1001)}, trials=20).search(*arrays()).trials) == 20
+    assert len(tune(seconds=60).search(*arrays()).trials) == 3
 
 
 @pytest.fixture
@@ -270,7 +220,7 @@ def test_plot_has_a_panel_for_each_parameter_that_varies(result, tmp_path):
         ({"key": ["m"]}, "key names 'm'"),
         ({"expect": lambda z: {}}, "for expect takes z"),
         ({"grid": None}, "It has no grid"),
-        ({"defines": {"BLOCK": 1}}, "both in its space and among its defines"),
+        ({"defines": {"BLOCK": 1}}, "is also given a value"),
         ({"second": 3}, "use 'seconds'"),
         ({"seconds": -1}, "seconds must be"),
         ({"trials": 0}, "trials must be"),

@@ -128,7 +128,7 @@ def test_saving_keeps_the_winners_of_other_keys_and_gpus(computing_standin, sour
     path = source.with_name("winners.json")
     searched(tune(source=source, key="n"), 100, 200).save(path)
     elsewhere = tune(source=source, key="n", device=1)
-    elsewhere.search(*(cukiln.Buffer(100, "float32", 1) for _ in range(2)), 100)
+    elsewhere.search(*arrays(100, device=1))
     elsewhere.save(path)
     before = path.read_text()
     searched(tune(source=source, key="n"), 200).save(path)
@@ -167,13 +167,63 @@ def test_check_notices_winners_that_are_older_than_their_source(
 
 def test_build_warns_of_other_options_and_another_toolkit(computing_standin, source, ship):
     twice = searched(tune(source=source, options=["--use_fast_math"], toolkit="13"), 100)
-    with pytest.warns(cukiln.FallbackWarning, match="tuned with the options"):
+    with pytest.warns(cukiln.FallbackWarning, match="tuned with options ="):
         ship(twice)
     config = source.with_name("cukiln.toml")
     config.write_text(CONFIG.format(target="sm_90", toolkit=12) + 'options = ["--use_fast_math"]')
     with pytest.warns(cukiln.FallbackWarning, match="was tuned with CUDA 13") as warned:
         cukiln.build(config)
     assert len(warned) == 1
+
+
+@pytest.mark.parametrize(
+    "change", [{"defines": {"SCALE": 3}}, {"grid": lambda n: n}, {"key": lambda n: n // 100}]
+)
+def test_winners_from_before_a_change_to_the_call_are_outdated(
+    computing_standin, source, ship, change
+):
+    ship(searched(tune(source=source, key="n"), 100))
+    with pytest.warns(cukiln.FallbackWarning, match="older"):
+        ship(searched(tune(source=source, **{"key": "n"} | change), 200))
+    assert "not been tuned again since an edit: 100 on" in staleness(source)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_same"),
+    [
+        ("", True),
+        ('options = ["-DSCALE=3"]', True),
+        ("defines = { SCALE = 2 }", False),
+        ("defines = { S = 5 }", False),
+        ("debug = true", False),
+        ('variants = [{ name = "a" }]', False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*older than their source:cukiln.FallbackWarning")
+def test_check_notices_settings_that_the_search_did_not_have(
+    computing_standin, source, ship, line, is_same
+):
+    ship(searched(tune(source=source, defines={"SCALE": 3}), 100))
+    with source.with_name("cukiln.toml").open("a") as config:
+        config.write(line)
+    cukiln.build(source.parent)
+    assert ("they were tuned with" in staleness(source)) != is_same
+
+
+@pytest.mark.filterwarnings("ignore:.*hardly checked:cukiln.FallbackWarning")
+@pytest.mark.parametrize("name", ["shaped", "shaped<float>"])
+def test_template_with_defaults_and_an_enum_is_shipped(standin, source, ship, name):
+    source.write_text("""namespace n { enum class Mode { A, B };
+        template <class T, int TILE = 4, Mode MODE = Mode::A>
+        __global__ void shaped(const T* x, T* y, int n) { y[0] = TILE + int(MODE); } }""")
+    shaped = tune(name, source, space={"TILE": ["2*4"], "MODE": ["Mode::B"], "BLOCK": [64]})
+    cukiln.load(ship(searched(shaped, 100)).path, tuned="tuned")(*arrays(100))
+    assert "IfLi8ELNS_4ModeE1E" in standin.launch()["kernel"]
+
+
+def test_rule_may_ask_whether_a_flag_is_true():
+    text = expression_of(lambda values: 16 * (values[0] is True), ["flag"], [False])
+    assert text == "16 if flag else 0"
 
 
 def test_what_cannot_be_saved_says_why(computing_standin, source):
@@ -290,7 +340,7 @@ def test_bundle_takes_a_list_of_sets_of_defines(standin, source):
     ("lines", "message"),
     [
         ("defines = { A = [1, 2] }", "also a list of defines"),
-        ("defines = { UNUSED = 9 }", "UNUSED is 9 here, and 1 in a winner"),
+        ("defines = { UNUSED = 9 }", "UNUSED is tuned, and is also given here"),
     ],
 )
 def test_defines_that_contradict_the_winners_are_refused(tmp_path, lines, message):

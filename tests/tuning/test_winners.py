@@ -123,6 +123,7 @@ def test_edit_to_a_header_that_only_the_winner_includes_makes_it_stale(source):
         {"grid": lambda n, BLOCK: n // BLOCK + 2},
         {"expect": doubled},
         {"cold": True},
+        {"max_registers": 200},
         {"refresh": True},
     ],
     ids=lambda change: next(iter(change)),
@@ -130,9 +131,36 @@ def test_edit_to_a_header_that_only_the_winner_includes_makes_it_stale(source):
 def test_change_that_could_alter_the_winner_brings_a_new_search(measured, change):
     tune().search(*arrays())
     measured.clear()
-    x, y = (cukiln.Buffer(N, "float32", change.get("device")) for _ in range(2))
-    assert not tune(**change).search(x, y, N).cached
+    assert not tune(**change).search(*arrays(device=change.get("device"))).cached
     assert len(measured) >= 2
+
+
+def test_correction_to_what_expect_calls_brings_a_new_search():
+    def expecting(tolerated):
+        def right(x):
+            return 2 * x.numpy() + tolerated
+
+        return lambda x: {"y": right(x)}
+
+    cached = [tune(expect=expecting(error)).search(*arrays()).cached for error in (0, 0, 1e-9)]
+    assert cached == [False, True, False]
+
+
+def test_two_sets_of_rules_keep_a_winner_each(searches):
+    for _ in range(2):
+        tune().search(*arrays())
+        tune(where=lambda BLOCK: BLOCK < 128).search(*arrays())
+    assert len(searches) == 2
+
+
+def test_change_to_a_linked_binary_brings_a_new_search(source):
+    def search(value):
+        part = (
+            f".version 8.0\n.target sm_90\n.address_size 64\n.visible .global .u32 value = {value};"
+        )
+        return tune(source=[source, part.encode()]).search(*arrays()).cached
+
+    assert list(map(search, (1, 1, 2))) == [False, True, False]
 
 
 def test_rules_that_are_only_written_differently_keep_the_winner():
@@ -189,10 +217,10 @@ def test_larger_budget_goes_on_from_the_smaller_one(measured):
 
 def test_failed_search_is_not_held_against_better_data():
     x, y, n = arrays()
-    twice = tune(expect=lambda: {"y": np.zeros(N)})
+    twice = tune(expect=lambda: {"y": np.full(N, 2)})
     with pytest.raises(cukiln.TuningError):
         twice(x, y, n)
-    assert len(twice.search(cukiln.Buffer(N, "float32"), y, n).trials) == 3
+    assert len(twice.search(cukiln.Buffer.from_numpy(np.ones(N, "float32")), y, n).trials) == 3
 
 
 def test_new_key_in_a_capture_is_refused_and_a_stored_one_is_not():

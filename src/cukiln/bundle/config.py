@@ -3,15 +3,17 @@
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from cukiln import tables
 from cukiln.binary.region import report_read_errors
+from cukiln.builder.request import ModuleSpec, module_spec
 from cukiln.builder.variants import Variant
 from cukiln.compiler.backends import BACKENDS
 from cukiln.compiler.sources.options import classify_options, refused_by_cukiln
 from cukiln.compiler.sources.spec import checked_defines
-from cukiln.errors import InputError
+from cukiln.errors import InputError, listed
 from cukiln.tables import (
     BOOLEAN,
     COUNT,
@@ -102,6 +104,15 @@ class Config(NamedTuple):
     def resolve(self, path: str) -> str:
         """Returns a path from the configuration as an absolute one, starting from its folder."""
         return os.path.join(os.path.dirname(self.path), os.path.expanduser(path))
+
+    def spec_of(self, module: ModuleConfig) -> ModuleSpec:
+        """Reads a module's sources. The result does not have the defines of its matrices yet."""
+        folders = list(map(self.resolve, module.settings.get("include_dirs", ())))
+        paths = [Path(self.resolve(source)) for source in module.sources]
+        with module.table.locating_errors():
+            return module_spec(
+                paths if len(paths) > 1 else paths[0], {**module.settings, "include_dirs": folders}
+            )
 
 
 def read_config(location: StrPath) -> Config:
@@ -240,19 +251,21 @@ def _with_winners(module: ModuleConfig, file: str) -> ModuleConfig:
             raise InputError(
                 "It has winners, and also a list of defines", fix="put those values in tune's space"
             )
-        tuned = [
-            {name: (text,) for name, text in checked_defines(each.defines).items()}
-            for each in winners.winners
-        ]
-        for name, values in (item for matrix in tuned for item in matrix.items()):
-            if own.get(name, values) != values:
-                raise InputError(
-                    f"{name} is {own[name][0]} here, and {values[0]} in a winner",
-                    fix="take it out here",
-                )
+        tuned = [_matrix_of(winner.defines) for winner in winners.winners]
+        if both := {name for matrix in tuned for name in matrix} & own.keys():
+            raise InputError(
+                f"{listed(both)} is tuned, and is also given here", fix="take it out here"
+            )
+        by_option = dict(classify_options(module.settings.get("options", ())).defines)
+        fixed = _matrix_of(winners.settings.get("defines", {}))
+        own = {**{name: values for name, values in fixed.items() if name not in by_option}, **own}
         matrices = _each_with_each([own], tuned)
         _refuse_overridden_defines(matrices, module.settings)
     return module._replace(matrices=matrices, winners_path=file, winners=winners)
+
+
+def _matrix_of(defines: Mapping[str, Any]) -> Matrix:
+    return {name: (text,) for name, text in checked_defines(defines).items()}
 
 
 def _refuse_overridden_defines(matrices: Sequence[Matrix], settings: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cukiln.binary import kiln
 from cukiln.binary.image import ModuleLabel
 from cukiln.binary.region import LazyFile, Region, report_read_errors
-from cukiln.builder.request import module_spec, toolkit_pin
+from cukiln.builder.request import toolkit_pin
 from cukiln.builder.toolkits import PROCESS_CHOOSER, ToolkitChooser
 from cukiln.bundle import freshness, matrix, toolchains, tuned
 from cukiln.bundle.config import Config, ModuleConfig
@@ -177,15 +177,12 @@ def _plan_module(
     module: ModuleConfig, project: Project, chooser: ToolkitChooser, refresh: bool = False
 ) -> matrix.PlannedModule:
     """Reads a module's sources and chooses its targets, with nvcc if no NVRTC is installed."""
-    config = project.config
-    settings = dict(module.settings)
-    settings["include_dirs"] = list(map(config.resolve, settings.get("include_dirs", ())))
+    config, settings = project.config, module.settings
     pin = toolkit_pin(settings.get("toolkit"))
     if "toolkit" in settings and not pinned_version(pin):
         pin = config.resolve(pin)
-    paths = [Path(config.resolve(source)) for source in module.sources]
+    spec = config.spec_of(module)
     with module.table.locating_errors():
-        spec = module_spec(paths if len(paths) > 1 else paths[0], settings)
         timeout = timeout_seconds(settings.get("timeout"))
     planner = Planner(project.fleet, config.driver, pin, chooser)
     try:

@@ -1,13 +1,11 @@
 """What a build does for the modules that name a file of winners."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 
 from cukiln.binary.image import ModuleLabel
 from cukiln.builder.request import ModuleSpec
 from cukiln.bundle.config import Config, ModuleConfig
 from cukiln.compiler.build import Build
-from cukiln.compiler.sources.options import classify_options
 from cukiln.compiler.sources.spec import checked_defines
 from cukiln.log import warn
 from cukiln.winners.file import WinnersFile
@@ -46,14 +44,11 @@ def outdated_winners(config: Config) -> list[str]:
     """Returns a sentence for each way in which some winners are older than their source."""
     sentences: list[str] = []
     for module, winners in _tuned_modules(config):
-        options = classify_options(list(module.settings.get("options", ())))
-        folders = [os.path.dirname(config.resolve(source)) for source in module.sources]
-        folders += map(
-            config.resolve, [*module.settings.get("include_dirs", ()), *options.include_dirs]
-        )
+        tuned = {name for winner in winners.winners for name in winner.defines}
+        fixed = {name: text for name, (text,) in module.matrices[0].items() if name not in tuned}
         sentences += (
             f"The winners in {module.winners_path} are older than their source: {change}."
-            for change in changes_since(winners, folders, options.rest)
+            for change in changes_since(winners, config.spec_of(module).with_flags(fixed, ()))
         )
     return sentences
 

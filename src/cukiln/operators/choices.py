@@ -18,6 +18,20 @@ class Choice(NamedTuple):
     is_final: bool = True
 
 
+class CallSite(NamedTuple):
+    """What a search must know of a call, beside its arguments.
+
+    Attributes:
+        scratch: The arrays whose contents do not matter afterwards.
+        zeroed: Those of the arrays that are yet to be made which will start as zeros.
+        stream: The launch's own stream, if it has one.
+    """
+
+    scratch: Collection[str] = ()
+    zeroed: Collection[str] = ()
+    stream: int = 0
+
+
 class Chooser(ABC):
     """Chooses among the configurations of one kernel.
 
@@ -30,14 +44,8 @@ class Chooser(ABC):
     needs: Set[str]
 
     @abstractmethod
-    def choose(
-        self, arguments: Sequence[object], ignored: Collection[str] = (), stream: int = 0
-    ) -> Choice:
-        """Returns the choice for a call. An `ArrayLayout` stands for an array yet to be made.
-
-        If there has to be a search, it does not check what is left in the `ignored` arrays.
-        `stream` is the launch's, if it has one of its own.
-        """
+    def choose(self, arguments: Sequence[object], site: CallSite) -> Choice:
+        """Returns the choice for a call. An `ArrayLayout` stands for an array yet to be made."""
 
     def example_for(self, arguments: Sequence[object]) -> Kernel:
         """Returns an `example` that takes arguments of these types."""

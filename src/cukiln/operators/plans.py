@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cukiln.errors import ArgumentError
 from cukiln.loader.templates.kernel import kernel_for
 from cukiln.memo import remember
-from cukiln.operators.choices import Choice
+from cukiln.operators.choices import CallSite, Choice
 from cukiln.operators.definition import UNKNOWN, Definition, is_empty
 from cukiln.operators.inputs import array_positions, no_array_error
 from cukiln.operators.parameters import array_dtype
@@ -81,7 +81,7 @@ def plan_for(definition: Definition, inputs: Sequence[object]) -> Plan:
 def _choice_for(definition: Definition, inputs: Sequence[object], values: list[Any]) -> Choice:
     if definition.tuned:  # whose search needs the inputs themselves
         arguments = definition.in_kernel_order([*inputs, *values[len(inputs) :]])
-        return definition.tuned.choose(arguments, ignored=definition.scratch)
+        return definition.tuned.choose(arguments, CallSite(definition.scratch, definition.zeroed))
     settings = {
         key: rule.run_for(definition.name, values) for key, rule in definition.settings.items()
     }

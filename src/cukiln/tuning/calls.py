@@ -11,6 +11,7 @@ from cukiln.runtime.arguments.structs import members_of
 
 Outline = Sequence[Any]  # a call's arguments in the kernel's order, each as `outline_of` gives it
 
+_MOST_ITEMS = 1 << 15  # more than a kernel's parameters can hold
 _DEEPEST = 32  # a list may hold itself
 _Item = TypeVar("_Item")
 
@@ -42,20 +43,33 @@ def outline_of(value: Any, depth: int = 0) -> Any:
         value = value.value
     if value is None or isinstance(value, (bool, ArrayLayout)):
         return value
+    if isinstance(value, complex):
+        return repr(value)
     if isinstance(value, (int, float)):
         return int(value) if isinstance(value, int) else float(value)
-    if hasattr(value, "__array_interface__"):
-        is_number = not value.shape and value.dtype.kind in "biuf"
-        return value.item() if is_number else type(value).__name__
-    if (members := members_of(value)) is not None and depth < _DEEPEST:
+    if (members := _members_of(value)) is not None and depth < _DEEPEST:
         return Members({name: outline_of(member, depth + 1) for name, member in members.items()})
-    if isinstance(value, (tuple, list)) and depth < _DEEPEST:
+    if hasattr(
+        value, "__array_interface__"
+    ):  # on the host, for a parameter that is passed by value
+        return outline_of(value.tolist(), depth + 1) if value.size <= _MOST_ITEMS else "ndarray"
+    if isinstance(value, (bytes, bytearray)):
+        return value.hex()
+    if isinstance(value, (tuple, list, ctypes.Array)) and depth < _DEEPEST:
         return tuple(outline_of(item, depth + 1) for item in value)
     if hasattr(value, "shape") and hasattr(value, "dtype"):
         return layout_of_array(value)
     if interface := getattr(value, "__cuda_array_interface__", None):
         return ArrayLayout(tuple(interface["shape"]), DType(interface["typestr"]))
     return type(value).__name__
+
+
+def _members_of(value: Any) -> Mapping[str, object] | None:
+    if isinstance(value, ctypes.Structure):
+        return {name: getattr(value, name) for name, *_ in value._fields_}
+    if names := hasattr(value, "__array_interface__") and value.dtype.names:
+        return {name: value[name] for name in names}
+    return members_of(value)
 
 
 def arrays_in(names: Iterable[str], outline: Iterable[Any]) -> Iterator[tuple[str, ArrayLayout]]:

@@ -1,6 +1,5 @@
 """Checks the results of a call's candidates, and times those that are right."""
 
-import contextlib
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -11,20 +10,20 @@ from cukiln.builder.plan import build_module
 from cukiln.builder.request import module_spec
 from cukiln.compiler.build import Build
 from cukiln.errors import nearest
-from cukiln.log import warn
-from cukiln.runtime.arguments.call import CheckedArray
+from cukiln.operators.choices import CallSite
+from cukiln.runtime.arguments.call import CheckedArray, unwrapped
 from cukiln.runtime.arguments.keywords import python_name
 from cukiln.tuning.candidates import BuiltCandidate
 from cukiln.tuning.results import WRONG, Trial
 from cukiln.tuning.rules import TuningRules, tuning_error
 from cukiln.tuning.sandbox.memory import ArrayCopies
-from cukiln.tuning.sandbox.messages import OUTSIDE, CandidateError, Mismatch, PortableLaunch, Wanted
+from cukiln.tuning.sandbox.messages import OUTSIDE, CandidateError, PortableLaunch, Wanted
 from cukiln.tuning.sandbox.outputs import Output
 from cukiln.tuning.sandbox.process import Sandbox
 from cukiln.tuning.source import TunableSource
 
 _COMPARER = Path(__file__).with_name("sandbox") / "compare.cu"
-_NAN_BYTE = 0xFF
+_TELLING_SHARE = 0.01  # of an output's items, which are right beforehand by more than chance
 _LEAST_SECONDS = 1e-9  # since the noise of timing can exceed all that an empty kernel takes
 # Unless the user sets a limit: for a run before any is timed, and then as a multiple of the best.
 _FIRST_LIMIT, _LEAST_LIMIT, _LIMIT_FACTOR = 60.0, 2.0, 20
@@ -46,18 +45,17 @@ def _build_comparer(source: TunableSource) -> Build:
     )
 
 
-def with_outcome(trial: Trial, outcome: float | CandidateError | None) -> Trial:
-    if isinstance(outcome, CandidateError):
-        return replace(trial, outcome=outcome.args[0], reason=outcome.args[1], seconds=None)
-    return replace(trial, seconds=outcome)
+def failed(trial: Trial, loss: CandidateError) -> Trial:
+    return replace(trial, outcome=loss.args[0], reason=loss.args[1], seconds=None)
 
 
 class Evaluator:
-    """Judges the candidates of one call. `check` and `time` raise a `CandidateError`.
+    """Judges the candidates of one call.
 
-    An array may hold the right values already, as reused memory does, and a candidate that left it
-    alone would then pass. So once a candidate has shown that it needs nothing from an array, that
-    array is *blanked* before every run: with NaNs, or with zeros if it holds no floats.
+    An output may hold its right values already, as after an earlier run, and a candidate that
+    skipped some items would then pass. So each candidate is run again with such an output zeroed,
+    and the items that stay zero are its `Trial._skipped`. Only a comparison with the other
+    candidates tells whether it should have written them.
     """
 
     def __init__(
@@ -66,57 +64,66 @@ class Evaluator:
         rules: TuningRules,
         criteria: Criteria,
         arguments: Sequence[object],
+        site: CallSite,
     ) -> None:
         self._source, self._rules, self._criteria = source, rules, criteria
-        self._arguments = arguments
+        self._arguments, self._site = arguments, site
         self._outputs: dict[str, Output] = {}
         self._checked: list[str] = []
-        self._blanks: dict[str, int] = {}
-        self._maybe_blank: list[str] = []
+        self._wanted: Mapping[str, Wanted] | None = None
+        self._right_before: dict[str, int] = {}  # how many items of each such output are not zero
+        self._telling: set[str] = set()  # the outputs in which a wrong result would show
         self._is_loaded, self._best = False, math.inf
-        self.has_reference = False
         self._sandbox = Sandbox(source.device)
 
     def close(self) -> None:
         self._sandbox.close()
 
-    def measure(
-        self, candidate: BuiltCandidate, seconds: float, cutoff: float = math.inf
-    ) -> float | CandidateError:
-        """Checks and times one candidate. Returns its time, or why it has failed."""
+    @property
+    def has_reference(self) -> bool:
+        return self._wanted is not None
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether any output is changed by a run, and is more than zeros and NaNs after it."""
+        return bool(self._telling)
+
+    def measure(self, candidate: BuiltCandidate, seconds: float, cutoff: float = math.inf) -> Trial:
+        """Checks and times a candidate. With no `expect`, the first that runs is the reference."""
         trial, launch, arrays, _ = candidate
         if not launch:
-            return CandidateError(trial.outcome, trial.reason)
-        try:
-            self.check(launch, arrays)
-            return self.time([launch], seconds, cutoff)[0]
-        except CandidateError as loss:
-            return loss
-
-    def check(self, launch: PortableLaunch, arrays: Sequence[CheckedArray]) -> None:
-        """Runs a candidate once. With no `expect`, the first that runs sets the right results."""
+            return trial
         if not self._is_loaded:
             self._load(arrays)
-        if not self.has_reference:
-            self._require_right(launch, {})
-            results = self._sandbox.run("read", self._checked)
-            self._want(
-                {path: self._outputs[path].wanted_as_in(data) for path, data in results.items()}
-            )
-        self._require_right(launch, self._blanks)
-        self._find_blanks(launch)
+        try:
+            self._require_right(launch)
+            if not self.has_reference:
+                results = self._sandbox.run("read", self._checked).items()
+                self._want({path: self._outputs[path].wanted_as_in(data) for path, data in results})
+                self._require_right(launch)  # which it need not be, if it has a race
+            (median,) = self.time([launch], seconds, cutoff)
+        except CandidateError as loss:
+            return failed(trial, loss)
+        return replace(trial, seconds=median, _skipped=self._skipped_by(launch))
+
+    def check_finalist(self, candidate: BuiltCandidate) -> Trial:
+        """Checks a candidate again, and this time also for reads beside its writable arrays."""
+        try:
+            if candidate.launch:
+                self._require_right(candidate.launch, nan_guards=True)
+        except CandidateError as loss:
+            return failed(candidate.trial, loss)
+        return candidate.trial
 
     def time(
         self, launches: Sequence[PortableLaunch], seconds: float, cutoff: float = math.inf
     ) -> list[float]:
-        """Returns each launch's time, from runs in turn. Each run starts from the same arrays."""
-        restores = self._blanks.keys() != self._outputs.keys()
-        settings = restores, self._criteria.cold, self._limit, seconds, cutoff
-        times = [
-            max(each, _LEAST_SECONDS) for each in self._sandbox.run("time", launches, *settings)
-        ]
+        """Returns each launch's time, from runs in turn. Raises a `CandidateError` if one fails."""
+        times = self._sandbox.run(
+            "time", launches, self._criteria.cold, self._limit, seconds, cutoff
+        )
         self._best = min(self._best, *times)
-        return times
+        return [max(each, _LEAST_SECONDS) for each in times]
 
     @property
     def _limit(self) -> float:
@@ -126,28 +133,20 @@ class Evaluator:
 
     def _load(self, arrays: Sequence[CheckedArray]) -> None:
         device, build = self._source.device, _build_comparer(self._source)
-        copies = ArrayCopies(arrays, device)
-        self._outputs = {
-            path: Output(each, self._criteria.tolerance) for path, each in copies.writable.items()
+        copies, tolerance = ArrayCopies(arrays, device, self._site.zeroed), self._criteria.tolerance
+        self._outputs = {path: Output(array, tolerance) for path, array in copies.writable.items()}
+        ignored = {
+            self._path_of("ignore", name) for name in (*self._criteria.ignored, *self._site.scratch)
         }
-        self._maybe_blank = list(self._outputs)
-        ignored = {self._path_of("ignore", name) for name in self._criteria.ignored}
         self._checked = [path for path in self._outputs if path not in ignored]
         code = build.ptx.encode() if build.target.startswith("compute") else build.cubin
         comparer = build.kernels["compare"], code
         self._sandbox.set_up("load", copies.blocks, copies.extents, comparer, device.stack_limit)
-        if self._rules.expect:
-            self._want(
-                self._expected(
-                    self._rules.expect.function(*self._rules.expect.arguments_in(self._arguments)),
-                    copies,
-                )
-            )
-        elif not self._checked:
-            warn(f"{self._source.kernel} has no output to check, so a wrong configuration may win.")
+        if expect := self._rules.expect:
+            self._want(self._expected(expect(list(map(unwrapped, self._arguments)))))
         self._is_loaded = True
 
-    def _expected(self, results: object, copies: ArrayCopies) -> dict[str, Wanted]:
+    def _expected(self, results: object) -> dict[str, Wanted]:
         if not isinstance(results, Mapping) or not results:
             example = next(iter(self._outputs), "y")
             evidence = f"Its expect gave {'nothing' if results in ({}, None) else 'no dict'}."
@@ -156,13 +155,12 @@ class Evaluator:
         for name, values in results.items():
             path = self._path_of("expect", name)
             try:
-                wanted[path] = self._outputs[path].wanted_as_expected(values, copies.bytes_of(path))
+                wanted[path] = self._outputs[path].wanted_as_expected(values)
             except (TypeError, ValueError) as error:
                 evidence = f"What expect gave for {name} does not fit: {error}."
                 raise tuning_error(
                     self._source.kernel, evidence, f"return an array like {name}"
                 ) from None
-        self._checked = list(wanted)
         return wanted
 
     def _path_of(self, what: str, name: object) -> str:
@@ -175,32 +173,39 @@ class Evaluator:
         return paths[python_name(name)]
 
     def _want(self, outputs: Mapping[str, Wanted]) -> None:
+        self._wanted = outputs
         self._sandbox.set_up("want", outputs)
-        self.has_reference = True
+        for path, wanted in outputs.items():
+            changed, nonzero = (
+                self._sandbox.run("tally", path, zeroes, None, 0).wrong for zeroes in (False, True)
+            )
+            if nonzero and (wanted.typical or not self._outputs[path].is_float):
+                self._telling.update([path] if changed else [])
+                if nonzero - changed > _TELLING_SHARE * nonzero:
+                    self._right_before[path] = nonzero
 
-    def _require_right(self, launch: PortableLaunch, blanks: Mapping[str, int]) -> None:
-        if mismatch := self._mismatch(launch, blanks):
-            if mismatch.position == OUTSIDE:
-                raise CandidateError(
-                    WRONG, f"it writes {mismatch.items:,} bytes outside {mismatch.path}"
-                )
-            raise CandidateError(WRONG, self._outputs[mismatch.path].describe(mismatch))
+    def _require_right(self, launch: PortableLaunch, *, nan_guards: bool = False) -> None:
+        if not (mismatch := self._sandbox.run("check", launch, self._limit, nan_guards)):
+            return
+        if mismatch.position == OUTSIDE:
+            raise CandidateError(
+                WRONG, f"it writes {mismatch.items:,} bytes outside {mismatch.path}"
+            )
+        reason = self._outputs[mismatch.path].describe(mismatch)
+        raise CandidateError(
+            WRONG, f"{reason}, with NaNs beside the arrays" if nan_guards else reason
+        )
 
-    def _mismatch(self, launch: PortableLaunch, blanks: Mapping[str, int]) -> Mismatch | None:
-        mismatch: Mismatch | None = self._sandbox.run("check", launch, blanks, self._limit)
-        return mismatch
-
-    def _find_blanks(self, launch: PortableLaunch) -> None:
-        """Tries a right candidate with each array blanked.
-
-        With `expect`, this may be a candidate that is right only by luck. So its outputs are tried
-        again with the next one.
-        """
-        undecided, self._maybe_blank = self._maybe_blank, []
-        for path in undecided:
-            blanks = self._blanks | {path: _NAN_BYTE if self._outputs[path].is_float else 0}
-            with contextlib.suppress(CandidateError):
-                if not self._mismatch(launch, blanks):
-                    self._blanks = blanks
-                elif self._rules.expect and path in self._checked:
-                    self._maybe_blank.append(path)
+    def _skipped_by(self, launch: PortableLaunch) -> dict[str, int]:
+        """Counts by path and size, so that a search that is resumed on other data compares none."""
+        skipped = {}
+        for path, nonzero in list(self._right_before.items()):
+            try:
+                tally = self._sandbox.run("tally", path, True, launch, self._limit)
+            except CandidateError:  # it is an input too, and zeros do not suit it
+                del self._right_before[path]
+                continue
+            if tally.wrong == tally.zeros:  # or else the kernel reads what the array held
+                skipped[f"{path} {nonzero}"] = tally.zeros
+                self._telling.update([path] if tally.zeros < nonzero else [])
+        return skipped

@@ -9,10 +9,10 @@ import numpy as np
 from cukiln.compiler.processes.slots import usable_cores
 from cukiln.errors import CompileError, Error, NotFoundError
 from cukiln.tuning.candidates import reason_for
-from cukiln.tuning.finals import commonest_failure
+from cukiln.tuning.failures import commonest_failure
 from cukiln.tuning.records import Hints
 from cukiln.tuning.results import NOT_COMPILED, Trial
-from cukiln.tuning.rules import configuration_text, empty_space_error
+from cukiln.tuning.rules import configuration_at, configuration_text, empty_space_error
 from cukiln.tuning.search.space import Point, Space
 from cukiln.tuning.source import TunableSource
 from cukiln.tuning.variables import Configured
@@ -27,12 +27,9 @@ def load_example(source: TunableSource, space: Space, executor: Executor | None)
     hints, cancelled = Hints(source.fingerprint, source.kernel, space.names, space.choices), Event()
     errors: dict[Point, Error] = {}
 
-    def configuration_at(point: Point) -> dict[str, object]:
-        return dict(zip(space.names, space.values_at(point), strict=True))
-
     def compiles(point: Point) -> bool:
         try:
-            source.load(configuration_at(point), executor, cancelled)
+            source.load(configuration_at(space, point), executor, cancelled)
         except (CompileError, NotFoundError) as error:
             if error.cause == "worker-lost":
                 raise
@@ -50,10 +47,13 @@ def load_example(source: TunableSource, space: Space, executor: Executor | None)
                 threads.shutdown(cancel_futures=True)
         if found is None:
             raise _commonest_error(
-                {configuration_text(configuration_at(at)): errors[at] for at in sorted(errors)}
+                {
+                    configuration_text(configuration_at(space, at)): errors[at]
+                    for at in sorted(errors)
+                }
             )
         hints.set("example", space.values_at(point := found))
-    return source.load(configuration_at(point))
+    return source.load(configuration_at(space, point))
 
 
 def _commonest_error(errors: dict[str, Error]) -> Error:

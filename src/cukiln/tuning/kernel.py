@@ -3,18 +3,18 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from cukiln.errors import ArgumentError, InputError
 from cukiln.loader.templates.calls import TypeReader
-from cukiln.operators.choices import Choosing
+from cukiln.operators.choices import CallSite, Choosing
 from cukiln.operators.definition import is_empty
 from cukiln.operators.parameters import declaration_of, name_of
 from cukiln.runtime.arguments.keywords import python_name
 from cukiln.runtime.driver.devices import context_of
 from cukiln.runtime.driver.streams import stream_handle
 from cukiln.runtime.native import deduction
-from cukiln.tuning.calls import outline_of
+from cukiln.tuning.calls import arrays_in, outline_of
 from cukiln.validation import StrPath, strings_of
 
 if TYPE_CHECKING:  # since a bundle's user needs nothing of the search
@@ -52,6 +52,9 @@ class TunedKernel(Choosing):
     def __deepcopy__(self, _: object) -> "TunedKernel":
         return self  # so that a model which holds one can be copied
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A tuned kernel cannot be pickled. Call tune or load in each process.")
+
     def __getitem__(self, _: object) -> None:
         raise InputError(
             f"{self.__name__} is tuned, so it has its own grid and block",
@@ -67,6 +70,11 @@ class TunedKernel(Choosing):
             ordered: As for `Kernel.configure`.
         """
         types = TypeReader(context_of(self.device), None)  # which also teaches C each array's class
+
+        def describe(value: object, is_watched: bool) -> object:
+            outline = outline_of(value)
+            return types(value), repr(outline if is_watched else list(arrays_in([""], [outline])))
+
         watched = {
             label
             for index, (name, parameter) in enumerate(self._declaration.parameters.items())
@@ -74,10 +82,7 @@ class TunedKernel(Choosing):
             for label in (index, name, name.removesuffix("_"))
         }
         choose = partial(self._launch_for, {"stream": stream, "ordered": ordered})
-        deducer = deduction.Deducer(
-            choose, lambda value: (types(value), repr(outline_of(value))), True, frozenset(watched)
-        )
-        return deducer.configured({})
+        return deduction.Deducer(choose, describe, True, frozenset(watched)).configured({})
 
     def search(self, /, *arguments: object, **by_name: object) -> "Tuning":
         """Finds the winner for these arguments, unless it is known. No array is written."""
@@ -129,7 +134,7 @@ class TunedKernel(Choosing):
     ) -> tuple[Callable[..., None], bool]:
         stream = on_stream["stream"]
         kernel, settings, is_final = self._chooser.choose(
-            arguments, stream=0 if stream is None else stream_handle(stream)
+            arguments, CallSite(stream=0 if stream is None else stream_handle(stream))
         )
         if is_empty(settings["grid"]):
             return (lambda *_, **__: None), is_final

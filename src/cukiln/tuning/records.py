@@ -1,6 +1,7 @@
 """Keeps what searches have found in the cache. Each record is one section of JSON, of three kinds.
 
-    winners   one finished search. Only these go to the shared tiers
+    winners   the last few finished searches for one key, which differ in their rules. Only these
+              go to the shared tiers
     trials    one trial of a search, numbered from 0, so that an interrupted search can go on
     tunings   hints: a configuration that compiles, and the keys that have winners here
 
@@ -17,8 +18,11 @@ from cukiln.cache.claims import claim
 from cukiln.cache.store import default_store, digest
 from cukiln.tuning.calls import Key, Outline, outline_from_json, outline_to_json, with_tuples
 from cukiln.tuning.results import Trial, Tuning
+from cukiln.tuning.rules import Configuration
 
 VERSION = 1
+
+_MOST_KEPT = 4
 
 
 class WinnerRecord(NamedTuple):
@@ -29,6 +33,7 @@ class WinnerRecord(NamedTuple):
         rules: The rules' fingerprint for that call.
         build: A digest of the files and the compiler that the winner was built from.
         instantiation: The winner's name with its template arguments, if it has any.
+        doubt: A warning to give whenever it is used, if there is one.
     """
 
     tuning: Tuning
@@ -36,6 +41,11 @@ class WinnerRecord(NamedTuple):
     rules: str
     build: str
     instantiation: str
+    doubt: str
+
+    @property
+    def configuration(self) -> Configuration:
+        return dict(self.tuning.winner.configuration)
 
 
 class Journal:
@@ -86,14 +96,18 @@ class Hints:
 @contextlib.contextmanager
 def claim_winner(
     identity: str, key: Key, *, refresh: bool
-) -> Iterator[tuple[WinnerRecord | None, Callable[[WinnerRecord], None]]]:
-    """Yields the key's record, if there is one, and a function that stores a new one.
+) -> Iterator[tuple[list[WinnerRecord], Callable[[WinnerRecord], None]]]:
+    """Yields the key's records, the newest first, and a function that stores another.
 
     Whoever else wants that key waits until the block ends, on this host or behind the same Redis.
     """
     with claim(default_store(), "winners", digest(VERSION, identity, key), refresh=refresh) as slot:
-        existing = _record_from(json.loads(slot.existing["json"])) if slot.existing else None
-        yield existing, lambda record: slot.publish(_sections(_record_json(record)))
+        stored = json.loads(slot.existing["json"])["records"] if slot.existing else []
+
+        def publish(record: WinnerRecord) -> None:
+            slot.publish(_sections({"records": [_record_json(record), *stored][:_MOST_KEPT]}))
+
+        yield list(map(_record_from, stored)), publish
 
 
 def _record_json(record: WinnerRecord) -> dict[str, Any]:

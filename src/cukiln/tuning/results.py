@@ -40,6 +40,7 @@ class Trial:
     spill_bytes: int | None = None
     occupancy: float | None = None
     _code: str = field(default="", repr=False)  # a digest of its code and its launch
+    _skipped: Mapping[str, int] = field(default_factory=dict, repr=False)  # see `Evaluator`
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from typing import Any
 
 from cukiln.cache.store import digest
 from cukiln.errors import InputError, listed, nearest
-from cukiln.operators.definition import SETTINGS
+from cukiln.operators.definition import SETTINGS, is_empty
 from cukiln.operators.rules import Rule
 from cukiln.runtime.arguments.layouts import ArrayLayout, dtype_name
-from cukiln.tuning.calls import Key, Members, Outline, array_types, arrays_in
-from cukiln.tuning.search.space import Space
+from cukiln.tuning.calls import Key, Outline, array_types, arrays_in
+from cukiln.tuning.search.space import Point, Space
 
 Configuration = dict[str, Any]  # a value for each of the space's parameters, in their order
 Choices = dict[str, list[Any]]
@@ -32,6 +32,10 @@ def tuning_error(kernel: str, evidence: str, *fix: str) -> InputError:
 
 def configuration_text(configuration: Mapping[str, object]) -> str:
     return " ".join(f"{name}={value}" for name, value in configuration.items())
+
+
+def configuration_at(space: Space, point: Point) -> Configuration:
+    return dict(zip(space.names, space.values_at(point), strict=True))
 
 
 def checked_choices(kernel: str, space: object) -> Choices:
@@ -159,6 +163,17 @@ class TuningRules:
         values = *configuration.values(), *outline
         return {name: rule.run_for(self.kernel, values) for name, rule in self.settings.items()}
 
+    def settings_if_empty(self, outline: Outline) -> dict[str, Any] | None:
+        """Returns a launch's settings if no configuration has a block to run, as for no items."""
+        space, settings = self.space_for(outline), None
+        if (first := space.first()) is None:
+            raise empty_space_error(self.kernel, space, str(self.key_of(outline)))
+        others = (each for each in self._probes() if self.allows(each, outline))
+        for configuration in itertools.chain([configuration_at(space, first)], others):
+            if not is_empty((settings := self.settings_for(configuration, outline))["grid"]):
+                return None
+        return settings
+
     def key_of(self, outline: Outline) -> Key:
         value = self.key_value(outline)
         try:
@@ -212,7 +227,7 @@ def _value_of(*names: str) -> Any:
 def _plain_key(value: Any) -> Any:
     if isinstance(value, ArrayLayout):
         return value.shape
-    if isinstance(value, Members):
+    if isinstance(value, Mapping):
         return _plain_key([value[name] for name in sorted(value)])
     if type(value) in (tuple, list):
         return tuple(map(_plain_key, value))

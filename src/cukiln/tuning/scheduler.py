@@ -1,5 +1,6 @@
 """Screens a space for one call. Every core compiles, while the GPU measures what is built."""
 
+import importlib.util
 import itertools
 import math
 import time
@@ -8,14 +9,16 @@ from concurrent import futures
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from cukiln import progress
 from cukiln.errors import ArgumentError, Error
-from cukiln.log import log
+from cukiln.log import log, warn
 from cukiln.tuning.candidates import BuiltCandidate, CandidateBuilder
-from cukiln.tuning.evaluator import Evaluator, with_outcome
+from cukiln.tuning.evaluator import Evaluator
 from cukiln.tuning.records import Journal
 from cukiln.tuning.results import DUPLICATE, Trial
-from cukiln.tuning.rules import configuration_text
+from cukiln.tuning.rules import configuration_at, configuration_text
 from cukiln.tuning.search.space import Point, Space
 from cukiln.tuning.search.strategy import Strategy
 from cukiln.tuning.timing import duration_text
@@ -54,12 +57,14 @@ class Scheduler:
         )
         self._deadline = time.monotonic() + (budget.seconds or math.inf)
         self._most_trials = budget.trials or (math.inf if budget.seconds else DEFAULT_TRIALS)
-        size = space.count_up_to(int(min(self._most_trials, _MOST_COUNTED)) + 1)
+        self._size = size = space.count_up_to(int(min(self._most_trials, _MOST_COUNTED)) + 1)
         planned = int(min(size, self._most_trials))
         self._total = planned if planned <= _MOST_COUNTED else None
         is_whole = size == self._total and not budget.seconds
-        self._strategy = None if is_whole else Strategy(space)
-        self._proposals = iter(self._strategy.propose, None) if self._strategy else space.in_order()
+        has_model = bool(importlib.util.find_spec("sklearn"))
+        self._strategy = Strategy(space) if has_model and not is_whole else None
+        unguided = space.in_order() if is_whole else space.shuffled(np.random.default_rng(0))
+        self._proposals = iter(self._strategy.propose, None) if self._strategy else unguided
         self._pending: dict[Point, futures.Future[BuiltCandidate]] = {}
         self._trials: dict[Point, Trial] = {}
         self._by_code: dict[str, Trial] = {}
@@ -79,6 +84,11 @@ class Scheduler:
                 count.done, count.title = len(self._trials), title + best
         if len(self._refusals) == len(self._trials):
             self._blame_arguments()
+        if not self._strategy and len(self._trials) < self._size:
+            warn(
+                f"The configurations of {self._builder.source.kernel} were picked at random. For a "
+                'guided search, pip install ".[tune]" in your clone of cukiln.'
+            )
         return list(self._trials.values())
 
     def _built_points(self) -> Iterator[Point]:
@@ -115,8 +125,7 @@ class Scheduler:
 
     def _start(self, point: Point) -> None:
         if point not in self._pending:
-            configuration = dict(zip(self._space.names, self._space.values_at(point), strict=True))
-            self._pending[point] = self._builder.start(configuration)
+            self._pending[point] = self._builder.start(configuration_at(self._space, point))
 
     def _evaluate(self, point: Point, candidate: BuiltCandidate) -> None:
         trial, error = self._judged(point, candidate), candidate.error
@@ -136,8 +145,7 @@ class Scheduler:
                 return replace(trial, outcome=twin.outcome, reason=twin.reason)
             reason = f"the same code and launch as {configuration_text(twin.configuration)}"
             return replace(trial, outcome=DUPLICATE, reason=reason, seconds=twin.seconds)
-        cutoff = _HOPELESS * self._best
-        return with_outcome(trial, self._evaluator.measure(candidate, _SCREENING_SECONDS, cutoff))
+        return self._evaluator.measure(candidate, _SCREENING_SECONDS, _HOPELESS * self._best)
 
     def _note(self, point: Point, trial: Trial) -> None:
         if self._strategy and point not in self._trials:

@@ -1,19 +1,18 @@
 """Chooses among the winners that a bundle was built from. It never compiles, and never searches."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from cukiln.errors import Error, TuningError, listed
+from cukiln.errors import TuningError, listed
 from cukiln.loader.module import Module
-from cukiln.loader.templates.kernel import kernel_for
 from cukiln.log import warn
-from cukiln.operators.choices import Choice, Chooser
+from cukiln.operators.choices import CallSite, Choice, Chooser
 from cukiln.operators.definition import is_empty
 from cukiln.operators.parameters import declaration_of
 from cukiln.runtime.driver.devices import Device, context_of, relaxed_capture
 from cukiln.runtime.launch.kernel import Kernel
 from cukiln.targets.target import parse_target
-from cukiln.tuning.calls import Key, array_types, nearest_to, outline_of, with_tuples
+from cukiln.tuning.calls import Key, array_types, arrays_in, nearest_to, outline_of, with_tuples
 from cukiln.tuning.variables import Configured, VariableValues
 from cukiln.winners.expressions import Expression
 from cukiln.winners.file import Winner, WinnersFile
@@ -34,11 +33,15 @@ class ShippedWinners(Chooser):
     ) -> None:
         self._name, self._load, self._device, self._nearest = tuned.kernel, load, device, nearest
         gpu = self._gpu_among(tuned.winners)
-        self._winners = [winner for winner in tuned.winners if winner.gpu == gpu]
+        # The newest rule for the key is the one in force, so the outdated go last.
+        own = (winner for winner in tuned.winners if winner.gpu == gpu)
+        self._winners = sorted(own, key=lambda winner: winner.outdated)
         self._modules: dict[str, Module] = {}  # by the defines' text
         self.records: dict[Key, Any] = {}  # none, since no search is made
-        example = self._configured(self._winners[0])
-        self.example, self.variables = example.kernel, VariableValues(example.module)
+        module = self._module_of(self._winners[0])
+        # The bare name of a template stands for all its instantiations, and so for any dtype.
+        function = self._name.partition("<")[0] if self._winners[0].instantiation else self._name
+        self.example, self.variables = module[function], VariableValues(module)
         self._parameters = list(declaration_of(self._name, self.example, ()).parameters)
         texts = {
             text for each in self._winners for text in (each.key, each.where, *each.launch.values())
@@ -46,24 +49,17 @@ class ShippedWinners(Chooser):
         self._rules = {text: Expression(text) for text in texts}
         self.needs = {name for rule in self._rules.values() for name in rule.names}
 
-    def choose(
-        self, arguments: Sequence[object], ignored: Collection[str] = (), stream: int = 0
-    ) -> Choice:
+    def choose(self, arguments: Sequence[object], site: CallSite) -> Choice:
         outline = dict(zip(self._parameters, map(outline_of, arguments), strict=True))
         arrays = array_types(self._parameters, list(outline.values()))
-        alike = [winner for winner in self._winners if winner.arrays == dict(arrays)]
-        if not alike:
+        if not (alike := [winner for winner in self._winners if winner.arrays == dict(arrays)]):
             raise self._not_tuned(f"The call has {', '.join(map(': '.join, arrays))}.", False)
-        keys = [Key(arrays, self._rules[winner.key](outline)) for winner in alike]
-        exact = (
-            each
-            for each, key in zip(alike, keys, strict=True)
-            if with_tuples(each.key_value) == key.value
-        )
-        winner = next(exact, None)
-        if not winner and is_empty(self._rules[alike[0].launch["grid"]](outline)):
+        key = Key(arrays, self._rules[alike[0].key](outline))
+        winner = next((each for each in alike if with_tuples(each.key_value) == key.value), None)
+        has_no_items = any(getattr(value, "size", value) == 0 for value in outline.values())
+        if not winner and has_no_items and is_empty(self._rules[alike[0].launch["grid"]](outline)):
             winner = alike[0]
-        winner = winner or self._nearest_winner(keys[0], alike, outline)
+        winner = winner or self._nearest_winner(key, alike, outline)
         with relaxed_capture(context_of(self._device)):
             kernel = self.variables.kernel_to_use(self._configured(winner), arguments)
         return Choice(
@@ -71,19 +67,29 @@ class ShippedWinners(Chooser):
         )
 
     def example_for(self, arguments: Sequence[object]) -> Kernel:
-        """A bundle has only the instantiations that won, so not every winner takes every dtype."""
+        """A bundle has only the instantiations that won, so one must have these arrays' dtypes."""
+        known = [
+            (name, layout)
+            for name, layout in arrays_in(self._parameters, arguments)
+            if layout.dtype
+        ]
         for winner in self._winners:
-            try:
-                return kernel_for(self._configured(winner).kernel, arguments)
-            except Error:
-                continue
-        raise self._not_tuned(f"The call has {', '.join(map(repr, arguments))}.", False)
+            if all(
+                winner.arrays.get(name, "").startswith(f"{layout.dtype}[") for name, layout in known
+            ):
+                return self._configured(winner).kernel
+        raise self._not_tuned(
+            f"The call has {listed(f'{name}: {layout}' for name, layout in known)}.", False
+        )
 
-    def _configured(self, winner: Winner) -> Configured:
+    def _module_of(self, winner: Winner) -> Module:
         if (text := repr(winner.defines)) not in self._modules:
             self._modules[text] = self._load(winner.defines)
-        module = self._modules[text]
-        return Configured(module, module[self._name].specialize(**winner.template_arguments))
+        return self._modules[text]
+
+    def _configured(self, winner: Winner) -> Configured:
+        module = self._module_of(winner)
+        return Configured(module, module[winner.instantiation or self._name])
 
     def _gpu_among(self, winners: Sequence[Winner]) -> str:
         """Returns this GPU's model, or if the user allows it, that of the nearest architecture."""

@@ -4,21 +4,26 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import Executor
 from threading import Event
 
+from cukiln.binary.templates import split_arguments
 from cukiln.builder.cached_compile import scan_source
 from cukiln.builder.key import SourceLookup
 from cukiln.builder.plan import with_nvcc_retry
 from cukiln.builder.request import BuildRequest
 from cukiln.builder.toolkits import PROCESS_CHOOSER
+from cukiln.cache.store import digest
 from cukiln.compiler.deadline import start_deadline
 from cukiln.compiler.jobs.job import CompileJob
+from cukiln.compiler.signatures.type_names import CUDA_TYPE_NAMES
 from cukiln.compiler.sources.lexer import code_of, split_words
 from cukiln.errors import closest, listed
 from cukiln.loader.builds import build_and_load
+from cukiln.loader.templates.arguments import by_position
 from cukiln.log import warn
 from cukiln.operators.definition import SETTINGS
 from cukiln.runtime.driver.devices import Device, context_of, relaxed_capture
 from cukiln.tuning.rules import Configuration, tuning_error
 from cukiln.tuning.variables import Configured
+from cukiln.winners.sources import settings_of
 
 
 class TunableSource:
@@ -32,7 +37,8 @@ class TunableSource:
         in_launch: The names that the rules for the launch take.
 
     Attributes:
-        fingerprint: The cache's keys for the source, its headers, the options and the toolkit.
+        settings: Those that every configuration is compiled with, as a winners file has them.
+        fingerprint: A digest of those, and of the source, its headers and the toolkit.
     """
 
     def __init__(
@@ -45,46 +51,47 @@ class TunableSource:
     ) -> None:
         self.request, self.kernel, self.device = request, kernel, device
         scans, _, _ = with_nvcc_retry(request, lambda each: list(_scan(each)))
-        jobs, self.fingerprint = [job for job, _ in scans], [key for _, key in scans]
-        function = f"::{kernel.partition('<')[0].partition('(')[0].strip().removeprefix('::')}"
-        self._template_names = {
-            parameter.name
+        jobs, self.settings = [job for job, _ in scans], settings_of(request.module)
+        self.fingerprint = digest(
+            [key for _, key in scans], self.settings, repr(request.module.budget)
+        )
+        function, has_arguments, rest = kernel.partition("<")
+        templates = [
+            template
             for job in jobs
             for template in job.declarations.source_templates.kernels
-            for parameter in template.parameters
-            if f"::{template.name}".endswith(function) and parameter.name in names
-        }
-        words = {
+            if f"::{template.name}".endswith(f"::{function.strip().removeprefix('::')}")
+        ]
+        in_templates = {each.name for template in templates for each in template.parameters}
+        self._template_names = [name for name in names if name in in_templates]
+        self._function, self._given = kernel, dict[str, str]()
+        if has_arguments and self._template_names:  # or its defaults would complete the template
+            given = by_position(templates[0], split_arguments(rest.rpartition(">")[0])) or {}
+            self._function, self._given = (
+                function,
+                {name: each.text for name, each in given.items()},
+            )
+        self._words = {
             word for job in jobs for file in job.files for word in split_words(code_of(file.text))
         }
         others = [name for name in names if name not in (*SETTINGS, *self._template_names)]
+        is_scanned = not any(job.incomplete_scan for job in jobs)
+        unmentioned = {name for name in others if is_scanned and name not in self._words}
         # One that only the launch uses would cost a compile for each of its values.
-        unmentioned = (
-            []
-            if any(job.incomplete_scan for job in jobs)
-            else [name for name in others if name not in words]
-        )
-        self._define_names = [
-            name for name in others if name not in unmentioned or name not in in_launch
-        ]
-        for name in (name for name in unmentioned if name not in in_launch):
-            guess = f" Is it {close}?" if (close := closest(name, words)) else ""
+        self._define_names = [name for name in others if name not in unmentioned & {*in_launch}]
+        for name in sorted(unmentioned - {*in_launch}):
+            guess = f" Is it {close}?" if (close := closest(name, sorted(self._words, reverse=True))) else ""
             warn(f"{name} is tuned as a define, but {request.module.name} never names it.{guess}")
-        if fixed := self.fixed_defines.keys() & names:
-            evidence = f"{listed(fixed)} is both in its space and among its defines."
+        if fixed := {*self.settings.get("defines", ()), *self._given} & {*names}:
+            evidence = f"{listed(fixed)} is in its space, and is also given a value of its own."
             raise tuning_error(kernel, evidence, "keep one")
 
-    @property
-    def fixed_defines(self) -> dict[str, str]:
-        """The defines that every configuration has."""
-        return dict(self.request.module.sources[0].defines)
-
     def defines_of(self, configuration: Configuration) -> Configuration:
-        return {name: configuration[name] for name in self._define_names}
-
-    def template_arguments_of(self, configuration: Configuration) -> Configuration:
+        """A dtype becomes CUDA's type for it, unless the source has a word of that name."""
+        values = ((name, configuration[name]) for name in self._define_names)
         return {
-            name: value for name, value in configuration.items() if name in self._template_names
+            name: value if value in self._words else CUDA_TYPE_NAMES.get(value, value)
+            for name, value in values
         }
 
     def load(
@@ -98,7 +105,8 @@ class TunableSource:
         request = self.request._replace(module=spec, executor=executor, cancelled=cancelled)
         with relaxed_capture(context_of(self.device)):
             module = build_and_load(request, self.device, ())
-            kernel = module[self.kernel].specialize(**self.template_arguments_of(configuration))
+            tuned = {name: configuration[name] for name in self._template_names}
+            kernel = module[self._function].specialize(**self._given, **tuned)
         return Configured(module, kernel)
 
 

@@ -128,6 +128,8 @@ def _symbolic(text: str, value: Any, answers: _Answers) -> Any:
         )
     if isinstance(value, tuple):
         return tuple(_symbolic(f"{text}[{at}]", item, answers) for at, item in enumerate(value))
+    if isinstance(value, bool):  # a real one, since a rule may ask whether it `is True`
+        return bool(_Symbol(text, answers))
     return _Symbol(text, answers) if isinstance(value, (int, float)) else value
 
 

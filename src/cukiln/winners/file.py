@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from cukiln.binary.region import report_read_errors
 from cukiln.errors import InputError, listed
-from cukiln.tables import BOOLEAN, COUNT, STRING, STRINGS, TABLE, TABLES, Table, ValueType
+from cukiln.tables import BOOLEAN, COUNT, STRING, TABLE, TABLES, Table, ValueType
 from cukiln.targets.target import parse_target
 from cukiln.text import clean
 from cukiln.winners.expressions import Expression
@@ -21,14 +21,14 @@ _TEXTS = ValueType(
 _FILE_FIELDS = {
     **dict.fromkeys(("format", "kernel"), STRING),
     "version": COUNT,
-    "options": STRINGS,
+    "settings": TABLE,
     "files": _TEXTS,
     "winners": TABLES,
 }
 _WINNER_FIELDS = {
     **dict.fromkeys(("gpu", "target", "toolkit", "key", "instantiation", "where"), STRING),
     **dict.fromkeys(("arrays", "launch"), _TEXTS),
-    **dict.fromkeys(("defines", "template_arguments"), TABLE),
+    **dict.fromkeys(("configuration", "defines"), TABLE),
     "key_value": ValueType("a value", (list, str, int, float, bool, type(None))),
     "microseconds": ValueType("a number", (int, float)),
     "outdated": BOOLEAN,
@@ -46,10 +46,10 @@ class Winner(NamedTuple):
     arrays: Mapping[str, str]
     key: str
     key_value: object
+    configuration: Mapping[str, Any]
     launch: Mapping[str, str]
     microseconds: float
     defines: Mapping[str, Any] = {}
-    template_arguments: Mapping[str, Any] = {}
     instantiation: str = ""
     where: str = "True"
     outdated: bool = False
@@ -61,10 +61,10 @@ class Winner(NamedTuple):
 
 
 class WinnersFile(NamedTuple):
-    """A kernel's winners, with the compiler's `options` and the SHA-256 of the source's `files`."""
+    """A kernel's winners, with the compile's `settings` and the SHA-256 of the source's `files`."""
 
     kernel: str
-    options: Sequence[str]
+    settings: Mapping[str, Any]
     files: Mapping[str, str]
     winners: Sequence[Winner]
 
@@ -122,7 +122,7 @@ def winners_from_json(fields: object, name: str) -> WinnersFile:
         raise _invalid(name, f"{error.summary}. {error.evidence}") from None
     if not winners:
         raise _invalid(name, "It has no winner.")
-    return WinnersFile(top["kernel"], top["options"], top["files"], winners)
+    return WinnersFile(top["kernel"], top["settings"], top["files"], winners)
 
 
 def _checked(

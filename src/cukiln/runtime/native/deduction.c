@@ -9,6 +9,7 @@
 #include <stdint.h>
 #include <structmember.h>
 
+#include "abi.h"
 #include "compat.h"
 #include "objects.h"
 
@@ -31,7 +32,7 @@ enum { KEY, KERNEL };
 enum { MOST_CHOICES = 1024, DEEPEST = 32 };
 
 static PyTypeObject *DeducerType, *DeducingType, *DeducedLaunchType;
-static PyObject *attributes, *deducer_name, *shape_name;
+static PyObject *attributes, *frameworks, *deducer_name, *shape_name;
 
 // ---- Keys
 
@@ -98,12 +99,33 @@ static PyObject *width_of(PyObject *integer) {
     return PyLong_FromLong(overflow ? 2 : value < INT32_MIN || value > INT32_MAX);
 }
 
+static PyObject *described(Deducer *self, PyObject *value, Place place) {
+    PyObject *arguments[] = {value, place.is_watched ? Py_True : Py_False};
+    return PyObject_Vectorcall(self->describe, arguments, 1 + (self->watched != Py_None), NULL);
+}
+
+// Returns an array's dtype and shape as bytes, if DLPack's table has them. Otherwise returns NULL,
+// with no error. PyTorch's own attributes take three times as long.
+static PyObject *packed_layout_of(PyObject *array) {
+    PyObject *framework = PyDict_GetItem(frameworks, (PyObject *)Py_TYPE(array)), *packed = NULL;
+    DLExchangeTable *table = framework ? PyLong_AsVoidPtr(PyTuple_GET_ITEM(framework, 0)) : NULL;
+    DLTensor tensor;
+    if (table && table->view(array, &tensor) == 0)
+        packed = PyBytes_FromStringAndSize(NULL, sizeof tensor.dtype + tensor.ndim * sizeof(int64_t));
+    if (!packed) return PyErr_Clear(), NULL;
+    char *end = mempcpy(PyBytes_AS_STRING(packed), &tensor.dtype, sizeof tensor.dtype);
+    if (tensor.ndim) memcpy(end, tensor.shape, tensor.ndim * sizeof(int64_t));
+    return packed;
+}
+
 // Returns an array's dtype and shape. A watched value with no axes may be a NumPy number.
-static PyObject *layout_of(Deducer *self, PyObject *value, PyObject *dtype_name, Place place) {
+static PyObject *dtype_and_shape(Deducer *self, PyObject *value, PyObject *dtype_name, Place place) {
+    PyObject *packed = packed_layout_of(value);
+    if (packed) return packed;
     PyObject *shape = PyObject_GetAttr(value, shape_name), *layout = NULL;
     PyObject *dtype = shape ? PyObject_GetAttr(value, dtype_name) : NULL;
     if (dtype && place.is_watched && PyTuple_Check(shape) && !PyTuple_GET_SIZE(shape))
-        layout = PyObject_CallOneArg(self->describe, value);
+        layout = described(self, value, place);
     else if (dtype)
         layout = PyTuple_Pack(2, dtype, shape);
     Py_XDECREF(shape);
@@ -120,7 +142,7 @@ static PyObject *detail_of(Deducer *self, PyObject *value, Place place) {
     PyObject *names = PyDict_GetItem(attributes, (PyObject *)Py_TYPE(value));
     if (names && PyUnicode_Check(names)) {
         if (!self->reads_shapes) return PyObject_GetAttr(value, names);
-        if (self->watched != Py_None) return layout_of(self, value, names, place);
+        if (self->watched != Py_None) return dtype_and_shape(self, value, names, place);
     }
     if (place.depth < DEEPEST) {
         if (names && PyTuple_Check(names))
@@ -130,7 +152,7 @@ static PyObject *detail_of(Deducer *self, PyObject *value, Place place) {
         if (PyTuple_Check(value) || PyList_CheckExact(value))
             return key_of_members(self, PySequence_Tuple(value), Py_NewRef(Py_None), place);
     }
-    return PyObject_CallOneArg(self->describe, value);
+    return described(self, value, place);
 }
 
 // ---- Launches
@@ -146,7 +168,7 @@ static bool has_key(Deducer *self, PyObject *const *arguments, Py_ssize_t count,
         Place place = place_of_argument(self, index, count, names);
         PyObject *detail = detail_of(self, arguments[index], place);
         same = detail == items[1] ||
-               (detail && (place.is_watched || PyTuple_CheckExact(detail)) &&
+               (detail && (self->watched != Py_None || PyTuple_CheckExact(detail)) &&
                 PyObject_RichCompareBool(detail, items[1], Py_EQ) == 1);
         Py_XDECREF(detail);
     }
@@ -322,7 +344,10 @@ PyMODINIT_FUNC PyInit_deduction(void) {
 #ifdef Py_GIL_DISABLED
     if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
 #endif
-    bool is_ready = module && (attributes = PyDict_New()) &&
+    PyObject *launcher = module ? PyImport_ImportModule("cukiln.runtime.native.launcher") : NULL;
+    frameworks = launcher ? PyObject_GetAttrString(launcher, "frameworks") : NULL;
+    Py_XDECREF(launcher);
+    bool is_ready = frameworks && (attributes = PyDict_New()) &&
                     PyModule_AddObjectRef(module, "attributes", attributes) == 0 &&
                     (deducer_name = PyUnicode_InternFromString("_deducer")) &&
                     (shape_name = PyUnicode_InternFromString("shape")) &&

@@ -14,7 +14,7 @@ class Deducer:
     def __new__(
         cls,
         choose: Callable[[tuple[object, ...], tuple[str, ...] | None], object],
-        describe: Callable[[Any], Hashable],
+        describe: Callable[..., Hashable],
         reads_shapes: bool,
         watched: frozenset[int | str] = ...,
         /,
@@ -25,6 +25,7 @@ class Deducer:
 
         `watched` is for a tuned kernel, whose `choose` gives a launch and not a kernel. That is
         remembered by the arrays' shapes too, and by the values at these positions and keywords.
+        `describe` is then also told whether the value is one of those.
         """
 
     def configured(self, launches: Mapping[Any, Launch], /) -> Launch:

@@ -85,7 +85,9 @@ class Stopwatch:
 
     def _median_of(self, work: Work) -> float:
         work()
-        batches = (self.time(work, MOST_RUNS, _CALIBRATION_HOLD) for _ in range(_CALIBRATION_BATCHES))
+        batches = (
+            self.time(work, MOST_RUNS, _CALIBRATION_HOLD) for _ in range(_CALIBRATION_BATCHES)
+        )
         laps = [lap for batch in batches for lap in batch]
         return statistics.median([lap.seconds for lap in laps if lap.was_queued] or [min(laps)[0]])
 

@@ -1,22 +1,26 @@
 """Copies a call's arrays to the host. Arrays that overlap still do in the copy."""
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from cukiln.runtime.arguments.call import CheckedArray
+from cukiln.runtime.arguments.keywords import python_name
 from cukiln.runtime.driver.devices import Device, context_of
 from cukiln.runtime.native.launcher import TensorMapBase
 from cukiln.tuning.sandbox.messages import Block, Extent
 
 
 class ArrayCopies:
-    """What a call's arrays held before it. One that is yet to be made holds zeros.
+    """What a call's arrays held before it. One that is yet to be made holds NaNs, unless it is
+    among the `zeroed`.
 
     Attributes:
         writable: The arrays that the kernel may write to, by path.
     """
 
-    def __init__(self, arrays: Sequence[CheckedArray], device: Device) -> None:
+    def __init__(
+        self, arrays: Sequence[CheckedArray], device: Device, zeroed: Collection[str]
+    ) -> None:
         self.writable = {array.part.path: array for array in arrays if _is_writable(array)}
         self.blocks: list[Block] = []
         self.extents: dict[str, Extent] = {}
@@ -27,12 +31,9 @@ class ArrayCopies:
                 span = range(array.span.start - start, array.span.stop - start)
                 extent = Extent(len(self.blocks), span, array.view.address - start)
                 self.extents[array.part.path] = extent
-            data = read_memory(device, start, stop - start) if start else bytes(stop)
+            fill = b"\0" if python_name(group[0].part.path) in zeroed else b"\xff"
+            data = read_memory(device, start, stop - start) if start else fill * stop
             self.blocks.append(Block(start, data, any(map(_is_writable, group))))
-
-    def bytes_of(self, path: str) -> bytes:
-        block, span, _ = self.extents[path]
-        return self.blocks[block].data[span.start : span.stop]
 
 
 def read_memory(device: Device, address: int, size: int) -> bytes:

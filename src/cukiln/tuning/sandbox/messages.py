@@ -52,6 +52,15 @@ class Wanted(NamedTuple):
     decoded: bytes
     tolerance: float
     typical: float
+    mask: bytes = b""
+
+
+class Tally(NamedTuple):
+    """An array's wrong items, those of them that are zero, and the position of the first."""
+
+    wrong: int
+    zeros: int
+    first: int
 
 
 class Mismatch(NamedTuple):

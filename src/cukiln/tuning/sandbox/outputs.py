@@ -46,25 +46,26 @@ class Output:
         self._right = self._items_in(data)
         return self._wanted(self._right)
 
-    def wanted_as_expected(self, expected: object, before: bytes) -> Wanted:
+    def wanted_as_expected(self, expected: object) -> Wanted:
         """Takes the user's values for the right ones. Raises a ValueError if they do not fit."""
-        self._right, values = self._items_in(before).copy(), _on_host(expected)
+        values, shape = _on_host(expected), self._array.view.shape
+        is_flat = 1 in (values.ndim, len(shape)) and values.size == math.prod(shape)
+        if not is_flat and values.squeeze().shape != tuple(each for each in shape if each != 1):
+            raise ValueError(
+                f"it has the shape {list(values.shape)}, and the array has {list(shape)}"
+            )
         if self._lanes > 1:
             values = np.stack([values.real, values.imag], axis=-1)
+        self._right = self._items_in(bytes(len(self._array.span))).copy()
         view = self._view_in(self._right)
-        if values.size != view.size or (
-            values.squeeze().shape != view.squeeze().shape and 1 not in (values.ndim, view.ndim)
-        ):
-            shape = list(self._array.view.shape)
-            raise ValueError(
-                f"it has the shape {list(np.shape(values))}, and the array has {shape}"
-            )
-        is_raw = view.dtype.kind == "V" and values.itemsize == view.itemsize
+        if view.dtype.kind == "V":  # records, of which only the bytes count
+            values = np.ascontiguousarray(values).view(view.dtype)
         with np.errstate(all="ignore"):
-            view[...] = (
-                np.ascontiguousarray(values).view(view.dtype) if is_raw else values
-            ).reshape(view.shape)
-        return self._wanted(view)
+            view[...] = values.reshape(view.shape)
+        if self._array.view.contiguous:
+            return self._wanted(view)
+        self._view_in(mask := np.zeros(self._right.shape, bool))[...] = True
+        return self._wanted(view)._replace(mask=mask.tobytes())
 
     def describe(self, mismatch: Mismatch) -> str:
         (found,), right = self._items_in(mismatch.found), self._right[mismatch.position]
@@ -78,10 +79,11 @@ class Output:
     def _wanted(self, values: NDArray[Any]) -> Wanted:
         """A sum that cancels keeps the rounding of its terms, so a typical item's size counts."""
         typical = 0.0
-        if self.is_float and values.size:
-            sample = np.abs(values.flat[:: values.size // _SAMPLED_ITEMS | 1])
-            sample = sample[np.isfinite(sample) & (sample > 0)]
-            typical = float(np.quantile(sample, 0.25, method="lower")) if sample.size else 0.0
+        for step in (values.size // _SAMPLED_ITEMS | 1, 1) if self.is_float else ():
+            sample = np.abs(values.flat[::step])
+            if (sample := sample[np.isfinite(sample) & (sample > 0)]).size:
+                typical = float(np.quantile(sample, 0.25, method="lower"))
+                break
         decoded = _decoded(self._dtype).tobytes() if self._is_narrow else b""
         return Wanted(self._right.tobytes(), self._item_bytes, decoded, self._tolerance, typical)
 
@@ -94,12 +96,14 @@ class Output:
 
     def _view_in(self, items: NDArray[Any]) -> NDArray[Any]:
         """Returns the array's own among its span's items. Complex parts get an axis."""
-        array, widening = self._array, items.itemsize // self._item_bytes
+        array = self._array
         lanes = [(self._lanes, self._item_bytes)] * (self._lanes > 1)
-        axes = [*zip(array.view.shape, array.strides, strict=True), *lanes]
-        offset = (array.view.address - array.span.start) * widening
-        strides = [stride * widening for _, stride in axes]
-        return np.ndarray([extent for extent, _ in axes], items.dtype, items.data, offset, strides)
+        shape, strides = zip(
+            (1, 0), *zip(array.view.shape, array.strides, strict=True), *lanes, strict=True
+        )
+        first = array.view.address - array.span.start
+        offset, *steps = (size // self._item_bytes * items.itemsize for size in (first, *strides))
+        return np.ndarray(shape, items.dtype, items.data, offset, steps)
 
 
 @cache

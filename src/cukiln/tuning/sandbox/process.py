@@ -80,13 +80,13 @@ class Sandbox:
         driver = context_of(self._device).driver.path
         # The debug modes would wait after each launch, and so spoil the times.
         settings = {
-            "PYTHONPATH": os.pathsep.join(sys.path),
+            "PYTHONPATH": os.pathsep.join(path for path in sys.path if isinstance(path, str)),
             "CUKILN_DEBUG": "0",
             "CUDA_LAUNCH_BLOCKING": "0",
         }
         self._process = enter(
             start_group(
-                [sys.executable, "-m", _WORKER, driver, str(self._device.index)],
+                [sys.executable, "-P", "-m", _WORKER, driver, str(self._device.index)],
                 stdin=far_end.fileno(),
                 stdout=subprocess.DEVNULL,  # where a kernel's printf goes
                 stderr=self._stderr,

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 from cukiln.binary.signature import KernelInfo
 from cukiln.errors import Error
@@ -23,15 +24,33 @@ from cukiln.runtime.launch.kernel import Kernel
 from cukiln.runtime.timing.sampling import Sampler, take_samples
 from cukiln.runtime.timing.stopwatch import Stopwatch
 from cukiln.tuning.sandbox.memory import read_memory
-from cukiln.tuning.sandbox.messages import OUTSIDE, Block, Extent, Mismatch, PortableLaunch, Wanted
+from cukiln.tuning.sandbox.messages import (
+    OUTSIDE,
+    Block,
+    Extent,
+    Mismatch,
+    PortableLaunch,
+    Tally,
+    Wanted,
+)
 
 GUARD_BYTES = 1 << 18  # on each side of a block
 
 _ALIGNMENT = 256  # of an allocation. A copy keeps its array's distance from a multiple of this
 _GUARD_FILL = 0x38  # a modest float, so that adding to it shows. Each block's differs a little
+_NAN_FILL = 0xFF
 _MAP_BYTES = 128
 _THREADS = 256
-_TALLY = struct.Struct("2Q")
+_TALLY = struct.Struct("3Q")
+
+
+class _OnGpu(NamedTuple):
+    """What is wanted of an output, with its arrays on the GPU."""
+
+    wanted: Wanted
+    items: DriverResource
+    decoded: DriverResource
+    mask: DriverResource
 
 
 class Runner:
@@ -61,36 +80,44 @@ class Runner:
             for index, block in enumerate(blocks)
             if block.is_writable
         }
-        self._wanted: dict[str, tuple[Wanted, DriverResource, DriverResource]] = {}
+        self._wanted: dict[str, _OnGpu] = {}
         self._upload()
 
     def want(self, outputs: Mapping[str, Wanted]) -> None:
         """Takes what the outputs must hold after a run."""
         self._wanted = {
-            path: (
+            path: _OnGpu(
                 wanted._replace(items=b""),
-                self._on_gpu(wanted.items),
-                self._on_gpu(wanted.decoded),
+                *map(self._on_gpu, (wanted.items, wanted.decoded, wanted.mask)),
             )
             for path, wanted in outputs.items()
         }
 
-    def check(
-        self, launch: PortableLaunch, fills: Mapping[str, int], limit: float
-    ) -> Mismatch | None:
-        """Runs once, from the original arrays but with those in `fills` filled with that byte."""
-        run = self._prepare(launch)
+    def check(self, launch: PortableLaunch, limit: float, nan_guards: bool) -> Mismatch | None:
+        """Runs once, from the original arrays.
+
+        NaNs in a guard show up a read from it, but can hide a write. So a writable block has them
+        only with `nan_guards`, and its guards are then not checked.
+        """
         self._restore()
-        for path, byte in fills.items():
-            self._call("cuMemsetD8_v2", self._address_of(path), byte, len(self._extents[path].span))
-        self._device.synchronize()
-        signal.setitimer(signal.ITIMER_REAL, limit)
-        run()
-        self._device.synchronize()
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        if mismatch := self._stray_write() or self._wrong_output():
+        for index in self._originals if nan_guards else ():
+            for guard in self._guards_of(index):
+                self._call(
+                    "cuMemsetD8_v2", self._memory[index].handle + guard.start, _NAN_FILL, len(guard)
+                )
+        self._run(launch, limit)
+        if mismatch := (None if nan_guards else self._stray_write()) or self._wrong_output():
             self._upload()  # it may have written anywhere
         return mismatch
+
+    def tally(self, path: str, zeroes: bool, launch: PortableLaunch | None, limit: float) -> Tally:
+        """Compares one output with what is wanted, perhaps after zeroing it and after a run."""
+        self._restore()
+        if zeroes:
+            self._call("cuMemsetD8_v2", self._address_of(path), 0, len(self._extents[path].span))
+        if launch:
+            self._run(launch, limit)
+        return self._tally_of(path)
 
     def read(self, paths: Collection[str]) -> dict[str, bytes]:
         """Returns what the last run left in those arrays."""
@@ -102,18 +129,16 @@ class Runner:
     def time(
         self,
         launches: Sequence[PortableLaunch],
-        restores: bool,
         cold: bool,
         limit: float,
         seconds: float,
         cutoff: float,
     ) -> list[float]:
-        """Returns each launch's median time. With `restores`, each run gets the original arrays."""
+        """Returns each launch's median time. Every run starts from the original arrays."""
 
         def before() -> None:
             signal.setitimer(signal.ITIMER_REAL, limit + 1)  # a batch of quick runs takes less
-            if restores:
-                self._restore()
+            self._restore()
 
         if cold not in self._stopwatches:
             self._stopwatches[cold] = Stopwatch(self._device, 0, cold=cold)
@@ -122,6 +147,14 @@ class Runner:
         ]
         take_samples(samplers, seconds, cutoff)
         return [statistics.median(sampler.samples) for sampler in samplers]
+
+    def _run(self, launch: PortableLaunch, limit: float) -> None:
+        run = self._prepare(launch)
+        self._device.synchronize()
+        signal.setitimer(signal.ITIMER_REAL, limit)
+        run()
+        self._device.synchronize()
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _prepare(self, launch: PortableLaunch) -> Callable[[], None]:
         image = LoadedImage(launch.image, self._device)
@@ -145,7 +178,8 @@ class Runner:
 
     def _upload(self) -> None:
         for index, (block, memory) in enumerate(zip(self._blocks, self._memory, strict=True)):
-            self._call("cuMemsetD8_v2", memory.handle, _GUARD_FILL + index % 8, self._sizes[index])
+            fill = _GUARD_FILL + index % 8 if block.is_writable else _NAN_FILL
+            self._call("cuMemsetD8_v2", memory.handle, fill, self._sizes[index])
             self._call("cuMemcpyHtoD_v2", self._start_of(index), block.data, len(block.data))
             if original := self._originals.get(index):
                 self._call("cuMemcpyDtoD_v2", original.handle, memory.handle, self._sizes[index])
@@ -156,43 +190,46 @@ class Runner:
                 "cuMemcpyDtoD_v2", self._memory[index].handle, original.handle, self._sizes[index]
             )
 
+    def _guards_of(self, block: int) -> tuple[range, range]:
+        start = self._start_of(block) - self._memory[block].handle
+        return range(start), range(start + len(self._blocks[block].data), self._sizes[block])
+
     def _stray_write(self) -> Mismatch | None:
         exact = Wanted(b"", 1, b"", -1, 0)
         for index, original in self._originals.items():
-            memory = self._memory[index].handle
-            start = self._start_of(index) - memory
-            for guard in (
-                range(start),
-                range(start + len(self._blocks[index].data), self._sizes[index]),
-            ):
-                addresses = memory + guard.start, original.handle + guard.start
-                if wrong_bytes := self._compare(*addresses, len(guard), exact)[0]:
+            for guard in self._guards_of(index):
+                found, right = (
+                    each.handle + guard.start for each in (self._memory[index], original)
+                )
+                if wrong_bytes := self._compare(found, right, len(guard), exact).wrong:
                     path = next(path for path, each in self._extents.items() if each.block == index)
                     return Mismatch(path, wrong_bytes, OUTSIDE, b"")
         return None
 
     def _wrong_output(self) -> Mismatch | None:
-        for path, (wanted, items, decoded) in self._wanted.items():
-            address, size = self._address_of(path), wanted.item_bytes
-            count = len(self._extents[path].span) // size
-            wrong, first = self._compare(address, items.handle, count, wanted, decoded.handle)
-            if wrong:
-                return Mismatch(
-                    path, wrong, first, read_memory(self._device, address + first * size, size)
-                )
+        for path, output in self._wanted.items():
+            if (tally := self._tally_of(path)).wrong:
+                size = output.wanted.item_bytes
+                found = read_memory(self._device, self._address_of(path) + tally.first * size, size)
+                return Mismatch(path, tally.wrong, tally.first, found)
         return None
 
+    def _tally_of(self, path: str) -> Tally:
+        wanted, items, decoded, mask = self._wanted[path]
+        count = len(self._extents[path].span) // wanted.item_bytes
+        tables = decoded.handle, mask.handle if wanted.mask else 0
+        return self._compare(self._address_of(path), items.handle, count, wanted, *tables)
+
     def _compare(
-        self, found: int, right: int, count: int, wanted: Wanted, decoded: int = 0
-    ) -> tuple[int, ...]:
-        """Returns the number of wrong items, and the position of the first."""
+        self, found: int, right: int, count: int, wanted: Wanted, decoded: int = 0, mask: int = 0
+    ) -> Tally:
         tally = self._tally.handle
-        self._call("cuMemcpyHtoD_v2", tally, _TALLY.pack(0, count), _TALLY.size)
+        self._call("cuMemcpyHtoD_v2", tally, _TALLY.pack(0, 0, count), _TALLY.size)
         self._comparer[count // _THREADS + 1, _THREADS](
             *(pointer(found), pointer(right), count, wanted.item_bytes, pointer(decoded)),
-            *(wanted.tolerance, wanted.typical, pointer(tally), pointer(tally + _TALLY.size // 2)),
+            *(wanted.tolerance, wanted.typical, pointer(mask), pointer(tally)),
         )
-        return _TALLY.unpack(read_memory(self._device, tally, _TALLY.size))
+        return Tally(*_TALLY.unpack(read_memory(self._device, tally, _TALLY.size)))
 
     def _start_of(self, block: int) -> int:
         return self._memory[block].handle + GUARD_BYTES + self._blocks[block].address % _ALIGNMENT
