@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 Point = tuple[int, ...]
 """For each parameter, the position of its value in that parameter's list."""
@@ -32,6 +33,7 @@ class Space:
         self.choices = [list(values) for values in choices.values()]
         self.shape = tuple(map(len, self.choices))
         self.combinations = math.prod(self.shape)
+        self.varying = [axis for axis, length in enumerate(self.shape) if length > 1]
         self._allows = allows
 
     def __contains__(self, point: Point) -> bool:
@@ -62,8 +64,10 @@ class Space:
         is too slow to count, so its result is `limit` even if little or nothing is allowed. Use
         `first` to learn whether a space is empty.
         """
-        if self._allows is None or self.combinations > SCAN_LIMIT:
-            return min(self.combinations, limit) if self._allows is None else limit
+        if self._allows is None:
+            return min(self.combinations, limit)
+        if self.combinations > SCAN_LIMIT:
+            return limit
         return sum(1 for _ in itertools.islice(self.in_order(), limit))
 
     def first(self) -> Point | None:
@@ -101,7 +105,7 @@ class Space:
                         fruitless = 0
                         yield point
 
-    def allowed_among(self, points: np.ndarray[Any, Any]) -> Iterator[Point]:
+    def allowed_among(self, points: NDArray[np.int64]) -> Iterator[Point]:
         """Yields the allowed rows of an array of points."""
         if self._allows is not None:
             # Looking values up by column keeps the cost of a refused point near that of the rule.
