@@ -80,7 +80,11 @@ class TunableSource:
         # One that only the launch uses would cost a compile for each of its values.
         self._define_names = [name for name in others if name not in unmentioned & {*in_launch}]
         for name in sorted(unmentioned - {*in_launch}):
-            guess = f" Is it {close}?" if (close := closest(name, sorted(self._words, reverse=True))) else ""
+            guess = (
+                f" Is it {close}?"
+                if (close := closest(name, sorted(self._words, reverse=True)))
+                else ""
+            )
             warn(f"{name} is tuned as a define, but {request.module.name} never names it.{guess}")
         if fixed := {*self.settings.get("defines", ()), *self._given} & {*names}:
             evidence = f"{listed(fixed)} is in its space, and is also given a value of its own."
