@@ -29,7 +29,8 @@ _MOST_COUNTED = 50_000  # configurations, for the progress bar
 _SPARE_BUILDS = 2  # which wait for a core, so that none is idle while a candidate is measured
 _SCREENING_SECONDS = 0.012
 _HOPELESS = 1.5  # a candidate that takes so many times as long as the best is not run again
-_ALIKE_REFUSALS = 16  # after which it is the arguments that are wrong
+_MOST_IN_ORDER = 8  # that are waited for one by one, while none of them runs
+_ALIKE_REFUSALS = 32  # after which it is the arguments that are wrong
 _PASSING_CAUSES = "compile-timeout", "compiler-crash"  # worth another try, in a resumed search
 
 
@@ -49,22 +50,21 @@ class Scheduler:
         evaluator: Evaluator,
         journal: Journal,
     ) -> None:
-        self._space, self._builder, self._evaluator, self._journal = (
-            space,
-            builder,
-            evaluator,
-            journal,
-        )
+        self._space, self._journal = space, journal
+        self._builder, self._evaluator = builder, evaluator
         self._deadline = time.monotonic() + (budget.seconds or math.inf)
         self._most_trials = budget.trials or (math.inf if budget.seconds else DEFAULT_TRIALS)
-        self._size = size = space.count_up_to(int(min(self._most_trials, _MOST_COUNTED)) + 1)
-        planned = int(min(size, self._most_trials))
+        self._size = space.count_up_to(int(min(self._most_trials, _MOST_COUNTED)) + 1)
+        planned = int(min(self._size, self._most_trials))
         self._total = planned if planned <= _MOST_COUNTED else None
-        is_whole = size == self._total and not budget.seconds
-        has_model = bool(importlib.util.find_spec("sklearn"))
-        self._strategy = Strategy(space) if has_model and not is_whole else None
-        unguided = space.in_order() if is_whole else space.shuffled(np.random.default_rng(0))
-        self._proposals = iter(self._strategy.propose, None) if self._strategy else unguided
+        is_whole = self._size == self._total and not budget.seconds
+        is_guided = not is_whole and importlib.util.find_spec("sklearn")
+        self._strategy = Strategy(space) if is_guided else None
+        self._proposals = (
+            iter(self._strategy.propose, None)
+            if self._strategy
+            else space.shuffled(np.random.default_rng(0))
+        )
         self._pending: dict[Point, futures.Future[BuiltCandidate]] = {}
         self._trials: dict[Point, Trial] = {}
         self._by_code: dict[str, Trial] = {}
@@ -94,15 +94,14 @@ class Scheduler:
     def _built_points(self) -> Iterator[Point]:
         """Goes in the user's order until a candidate has run, and then takes whatever is built."""
         # In a huge space, the first allowed point may be found only by sampling.
-        for point in itertools.chain(filter(None, [self._space.first()]), self._space.in_order()):
+        in_order = itertools.chain(filter(None, [self._space.first()]), self._space.in_order())
+        for point in itertools.islice(in_order, _MOST_IN_ORDER + 1):
             if point not in self._trials or self._trials[point].seconds is not None:
                 self._start(point)
                 self._fill()
                 yield point
-                if self._evaluator.has_reference:
+                if self._evaluator.has_reference or not self._has_room(len(self._trials)):
                     break
-                if not self._has_room(len(self._trials)):
-                    return
         while self._fill() and (seconds_left := self._deadline - time.monotonic()) > 0:
             timeout = None if seconds_left == math.inf else seconds_left
             done, _ = futures.wait(self._pending.values(), timeout, futures.FIRST_COMPLETED)
