@@ -7,6 +7,7 @@ Kernel Tuner out.
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import SCRATCH, limit
+from benchmarks.harness import SAXPY, SCRATCH, limit
 
 GEMM, N = Path(__file__).with_name("gemm.cu"), 2048
 SPACE = {
@@ -79,6 +80,30 @@ def with_kernel_tuner(a, b, c):
 TUNERS = {"cukiln": with_cukiln, "Kernel Tuner": with_kernel_tuner}
 
 
+def report_start():
+    """Prints what a million configurations add to a process, until the first has been measured."""
+    import cukiln
+
+    def peak_megabytes():
+        status = Path("/proc/self/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+    x, y = (cukiln.Buffer.from_numpy(np.ones(N, "float32")) for _ in range(2))
+    started, before = time.perf_counter(), peak_megabytes()
+    saxpy = cukiln.tune(
+        SAXPY,
+        "saxpy",
+        space={"block": range(1, 1001), "carveout": range(100), "shared_bytes": range(10)},
+        where=lambda block, carveout: (block + carveout) % 2,
+        grid=lambda n, block: cukiln.cdiv(n, block),
+        trials=1,
+    )
+    saxpy.search(2.0, x, y, N)
+    seconds, peak = time.perf_counter() - started, peak_megabytes()
+    cost = f"{seconds:.2f} s, and {peak:.0f} MB of which CUDA took {before:.0f}"
+    limit(f"a million configurations start in {cost}", seconds < 2 and peak < 200)
+
+
 def search_in_child(tuner):
     command = [sys.executable, "-m", "benchmarks.tune", tuner]
     environment = os.environ | {"CUDA_CACHE_PATH": str(SCRATCH / tuner)}
@@ -101,6 +126,7 @@ def main():
     print(
         f"\nA product of {N} x {N} matrices on {cukiln.device().name}, with {os.cpu_count()} cores"
     )
+    report_start()
     own_seconds, own = search_in_child("cukiln")
     if "alone" in sys.argv:
         return

@@ -264,6 +264,7 @@ def test_events_order_and_time_streams(standin):
     event = cukiln.Event().record(first)
     second.wait(event)
     assert standin.order() == [("wait", second.__cuda_stream__()[1], first.__cuda_stream__()[1])]
-    assert cukiln.Event().record().milliseconds_since(event) == pytest.approx(0.001)
+    start = cukiln.Event().record()
+    assert cukiln.Event().record().milliseconds_since(start) == pytest.approx(0.001)
     with pytest.raises(cukiln.InputError, match="not been recorded"):
         second.wait(cukiln.Event())

@@ -102,8 +102,8 @@ static CUresult note(const char *format, ...) {
 // An empty kernel runs for 0.5, and others longer: for each block, and the further that a block's
 // size is from 128 threads.
 static double *clock_of(CUstream stream) {
-    static double clocks[4099];
-    return &clocks[(size_t)stream % 4099];
+    static double clocks[4094];
+    return &clocks[stream ? 1 + (size_t)stream % 4093 : 0];
 }
 static double duration_of(const CUlaunchConfig *c, CUfunction function) {
     return 0.5 + (function->count ? c->gridDimX + abs((int)c->blockDimX - 128) / 8.0 : 0);

@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-from cukiln.errors import InputError
 from cukiln.tuning.search import strategy as strategy_module
 from cukiln.tuning.search.space import Space
 from cukiln.tuning.search.strategy import Strategy
@@ -130,7 +129,12 @@ assert not {"scipy", "sklearn"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_missing_model_library_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cukiln.tuning.search.model", None)
-    with pytest.raises(InputError, match=r"needs scikit-learn(?s:.*)\[tune\]"):
-        search(Strategy(SMALL), sum)
+def test_shapes_and_none_are_values_like_any_other():
+    choices = {"block": [(8, 8), (16, 4), (32, 2)], "cluster": [None, 2], "A": range(5)}
+    strategy = Strategy(space := Space(choices, lambda values: values[0][0] > 8))
+    proposed = []
+    for point in iter(strategy.propose, None):
+        proposed.append(point)
+        strategy.tell(point, 1 + sum(point))
+    assert sorted(proposed) == list(space.in_order())
+    assert len(proposed) == 20

@@ -85,7 +85,7 @@ def _traits_of(values: Sequence[Any]) -> Floats:
     """Gives each value three traits: which it is, how large it is, and if it is a power of two."""
     traits = np.zeros((len(values), 3))
     traits[:, 0] = range(len(values))
-    if any(isinstance(value, str) for value in values):
+    if not all(isinstance(value, (int, float)) for value in values):
         return traits
     traits[np.argsort(values), 1] = np.linspace(0, SMALLEST_TO_LARGEST, len(values))
     if len(values) > 2:  # or else every on-off switch would count as a power of two

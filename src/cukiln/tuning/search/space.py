@@ -110,7 +110,7 @@ class Space:
         if self._allows is not None:
             # Looking values up by column keeps the cost of a refused point near that of the rule.
             columns = (
-                np.array(values, object)[positions].tolist()
+                np.fromiter(values, object)[positions].tolist()
                 for values, positions in zip(self.choices, points.T, strict=True)
             )
             verdicts = map(self._allows, zip(*columns, strict=True))

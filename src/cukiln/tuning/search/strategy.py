@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from cukiln.errors import InputError
 from cukiln.tuning.search.space import Point, Space
 
 if TYPE_CHECKING:
@@ -99,13 +98,6 @@ class Strategy:
 
     @functools.cached_property
     def _model(self) -> "SpeedModel":
-        try:
-            from cukiln.tuning.search.model import SpeedModel
-        except ImportError as error:
-            raise InputError(
-                "Searching a large space needs scikit-learn",
-                cause="usage",
-                evidence=str(error),
-                fix='pip install ".[tune]" in your clone of cukiln',
-            ) from None
+        from cukiln.tuning.search.model import SpeedModel  # which is slow, and is an extra
+
         return SpeedModel(self._space)
