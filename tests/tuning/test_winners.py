@@ -1,5 +1,6 @@
 """Which calls share a winner, how long it is kept, and what happens where no search can be made."""
 
+import gc
 import os
 import shutil
 import signal
@@ -65,6 +66,16 @@ def test_known_call_runs_no_python():
     twice(*arguments)
     sys.setprofile(None)
     assert frames == []
+
+
+def test_tuned_kernel_that_is_dropped_unloads_its_code(standin):
+    gc.collect()
+    before, twice = standin.modules, tune()
+    twice(*arrays())
+    assert standin.modules > before
+    del twice
+    gc.collect()
+    assert standin.modules == before
 
 
 def test_configure_launches_on_another_stream(standin):

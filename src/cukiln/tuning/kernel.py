@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # since a bundle's user needs nothing of the search
     from cukiln.tuning.tuner import Tuner
 
 
-class TunedKernel(Choosing):
+class TunedKernel(deduction.Forwarding, Choosing):
     """A kernel that runs the fastest configuration for each call. Get it from `tune` or `load`.
 
     Call it with the kernel's arguments, by position or by name. It has its own grid and block.
@@ -32,8 +32,6 @@ class TunedKernel(Choosing):
         device: The GPU.
     """
 
-    __slots__ = ("__call__",)  # a method would add a Python frame to every launch
-    __call__: Callable[..., None]
     _chooser: "Tuner | ShippedWinners"
 
     def __init__(self, chooser: "Tuner | ShippedWinners") -> None:
@@ -44,7 +42,7 @@ class TunedKernel(Choosing):
         self.__signature__ = inspect.Signature(
             [inspect.Parameter(name, kind) for name in self._declaration.parameters]
         )
-        self.__call__ = self.configure()
+        self._launch = self.configure()
 
     def __repr__(self) -> str:
         return f"<cukiln.TunedKernel {self.__name__}{self.__signature__}>"
@@ -126,7 +124,7 @@ class TunedKernel(Choosing):
         arguments = self._in_order(values, by_name)
         launch, is_final = self._chosen(on_stream, arguments)
         if is_final and on_stream["stream"] is None:  # so that C forgets this detour
-            self.__call__ = self.configure()
+            self._launch = self.configure()
         launch(*arguments)
 
     def _chosen(

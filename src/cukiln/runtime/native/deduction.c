@@ -2,7 +2,7 @@
 //
 // A call's arguments are reduced to a key, which has two items for each: its Python type, and a
 // detail such as its dtype. Calls with equal keys choose the same kernel, so Python is asked once.
-// A tuned kernel chooses its whole launch, so its key also has shapes and the values of some numbers.
+// A tuned kernel chooses its whole launch, so its key also has shapes and some numbers' values.
 // This is a module of its own, so that a program with no templates does not load it.
 #include <Python.h>
 #include <stdbool.h>
@@ -28,10 +28,17 @@ typedef struct {
     PyObject *grid_and_block, *launches;  // one of them is None
 } DeducedLaunch;
 
+// The base of a tuned kernel. Calling it calls its `_launch`.
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc call;
+    PyObject *launch;
+} Forwarding;
+
 enum { KEY, KERNEL };
 enum { MOST_CHOICES = 1024, DEEPEST = 32 };
 
-static PyTypeObject *DeducerType, *DeducingType, *DeducedLaunchType;
+static PyTypeObject *DeducerType, *DeducingType, *DeducedLaunchType, *ForwardingType;
 static PyObject *attributes, *frameworks, *deducer_name, *shape_name;
 
 // ---- Keys
@@ -45,8 +52,8 @@ typedef struct {
 static PyObject *detail_of(Deducer *self, PyObject *value, Place place);
 
 // `keywords` is None, or the names of the last ones among a call's `count` arguments.
-static Place place_of_argument(Deducer *self, Py_ssize_t index, Py_ssize_t count,
-                               PyObject *keywords) {
+static inline Py_ALWAYS_INLINE Place place_of_argument(Deducer *self, Py_ssize_t index,
+                                                       Py_ssize_t count, PyObject *keywords) {
     if (self->watched == Py_None) return (Place){0};
     Py_ssize_t keyword = index - count + (keywords == Py_None ? 0 : PyTuple_GET_SIZE(keywords));
     PyObject *label =
@@ -111,15 +118,16 @@ static PyObject *packed_layout_of(PyObject *array) {
     DLExchangeTable *table = framework ? PyLong_AsVoidPtr(PyTuple_GET_ITEM(framework, 0)) : NULL;
     DLTensor tensor;
     if (table && table->view(array, &tensor) == 0)
-        packed = PyBytes_FromStringAndSize(NULL, sizeof tensor.dtype + tensor.ndim * sizeof(int64_t));
+        packed = PyBytes_FromStringAndSize(NULL, sizeof tensor.dtype + tensor.ndim * 8);
     if (!packed) return PyErr_Clear(), NULL;
     char *end = mempcpy(PyBytes_AS_STRING(packed), &tensor.dtype, sizeof tensor.dtype);
-    if (tensor.ndim) memcpy(end, tensor.shape, tensor.ndim * sizeof(int64_t));
+    if (tensor.ndim) memcpy(end, tensor.shape, tensor.ndim * 8);
     return packed;
 }
 
 // Returns an array's dtype and shape. A watched value with no axes may be a NumPy number.
-static PyObject *dtype_and_shape(Deducer *self, PyObject *value, PyObject *dtype_name, Place place) {
+Py_NO_INLINE static PyObject *dtype_and_shape(Deducer *self, PyObject *value, PyObject *dtype_name,
+                                              Place place) {
     PyObject *packed = packed_layout_of(value);
     if (packed) return packed;
     PyObject *shape = PyObject_GetAttr(value, shape_name), *layout = NULL;
@@ -305,6 +313,42 @@ static void Deducer_dealloc(Deducer *self) {
     free_object((PyObject *)self);
 }
 
+// ---- Forwarding
+
+static PyObject *Forwarding_call(Forwarding *self, PyObject *const *arguments, size_t flags,
+                                 PyObject *keywords) {
+    PyObject *launch;
+    Py_BEGIN_CRITICAL_SECTION(self);
+    launch = Py_NewRef(self->launch ? self->launch : Py_None);
+    Py_END_CRITICAL_SECTION();
+    PyObject *result = PyObject_Vectorcall(launch, arguments, flags, keywords);
+    Py_DECREF(launch);
+    return result;
+}
+
+static PyObject *Forwarding_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    Forwarding *self = (Forwarding *)PyType_GenericNew(type, args, keywords);
+    if (self) self->call = (vectorcallfunc)Forwarding_call;
+    return (PyObject *)self;
+}
+
+static int Forwarding_traverse(Forwarding *self, visitproc visit, void *arg) {
+    Py_VISIT(self->launch);
+    Py_VISIT(Py_TYPE(self));
+    return 0;
+}
+
+static int Forwarding_clear(Forwarding *self) {
+    Py_CLEAR(self->launch);
+    return 0;
+}
+
+static void Forwarding_dealloc(Forwarding *self) {
+    PyObject_GC_UnTrack(self);
+    Forwarding_clear(self);
+    free_object((PyObject *)self);
+}
+
 // ---- Tables. deduction.pyi documents these names.
 
 static PyType_Spec deducer_spec = {
@@ -336,6 +380,21 @@ static PyType_Spec launch_spec = {
         {Py_tp_dealloc, DeducedLaunch_dealloc},
         {0}}};
 
+static PyType_Spec forwarding_spec = {
+    "cukiln.runtime.native.deduction.Forwarding", sizeof(Forwarding), 0,
+    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_HAVE_GC,
+    (PyType_Slot[]){
+        {Py_tp_new, Forwarding_new},
+        {Py_tp_call, PyVectorcall_Call},
+        {Py_tp_members,
+         (PyMemberDef[]){{"__vectorcalloffset__", T_PYSSIZET, offsetof(Forwarding, call), READONLY},
+                         {"_launch", T_OBJECT, offsetof(Forwarding, launch)},
+                         {0}}},
+        {Py_tp_traverse, Forwarding_traverse},
+        {Py_tp_clear, Forwarding_clear},
+        {Py_tp_dealloc, Forwarding_dealloc},
+        {0}}};
+
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT,
                                  .m_name = "cukiln.runtime.native.deduction", .m_size = -1};
 
@@ -353,6 +412,7 @@ PyMODINIT_FUNC PyInit_deduction(void) {
                     (shape_name = PyUnicode_InternFromString("shape")) &&
                     add_type(module, &deducer_spec, &DeducerType) &&
                     add_type(module, &deducing_spec, &DeducingType) &&
+                    add_type(module, &forwarding_spec, &ForwardingType) &&
                     add_type(module, &launch_spec, &DeducedLaunchType);
     if (!is_ready) Py_CLEAR(module);
     return module;

@@ -38,3 +38,10 @@ class Deducing:
 
     def __getitem__(self, key: tuple[Any, Any], /) -> Launch:
         """Returns a launch that calls `kernel[key]`, with the kernel that it chooses."""
+
+class Forwarding:
+    """Makes an object callable, with no Python frame and no dict of the keywords."""
+
+    _launch: Callable[..., None]
+
+    def __call__(self, /, *arguments: object, **by_name: object) -> None: ...
