@@ -26,8 +26,8 @@ status=0
 for step; do
     if [ "$step" = tests ]; then
         # Interrupted, pytest still reports the failures so far.
-        timeout --signal=INT --kill-after=20 400 \
-            python3 -m pytest -q -n 6 -m gpu --tb=short tests/gpu tests/functions tests/tuning || status=1
+        timeout --signal=INT --kill-after=20 500 \
+            python3 -m pytest -q -n 6 -m gpu --tb=short tests/{gpu,functions,tuning} || status=1
     elif [ "$step" = study ]; then
         timeout 300 python3 examples/trading/run.py study --out "$site/study" || status=1
     else

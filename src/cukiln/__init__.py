@@ -48,8 +48,9 @@ _HOMES = {
     "runtime.driver.streams": "Event Stream",
     "runtime.arguments.tensor_maps": "TensorMap",
     "tuning.kernel": "TunedKernel",
-    "tuning.results": "Trial Tuning",
+    "tuning.results": "Tuning",
     "tuning.timing": "Timing",
+    "tuning.trials": "Trial",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)

@@ -61,8 +61,8 @@ from cukiln.runtime.launch.kernel import set_debug as set_debug
 from cukiln.runtime.launch.settings import Occupancy as Occupancy
 from cukiln.runtime.native.launcher import Launch as Launch
 from cukiln.tuning.kernel import TunedKernel as TunedKernel
-from cukiln.tuning.results import Trial as Trial
 from cukiln.tuning.results import Tuning as Tuning
 from cukiln.tuning.timing import Timing as Timing
+from cukiln.tuning.trials import Trial as Trial
 
 __version__: str

@@ -10,9 +10,10 @@ from cukiln.loader.builds import target_for_gpu
 from cukiln.operators.definition import SETTINGS
 from cukiln.runtime.driver import devices
 from cukiln.runtime.driver.devices import Device
+from cukiln.tuning.configurations import checked_choices, tuning_error
 from cukiln.tuning.evaluator import Criteria
 from cukiln.tuning.kernel import TunedKernel
-from cukiln.tuning.rules import checked_choices, names_taken_by, tuning_error
+from cukiln.tuning.rules import names_taken_by
 from cukiln.tuning.scheduler import SearchBudget
 from cukiln.tuning.source import TunableSource
 from cukiln.tuning.tuner import Tuner, TuningSettings

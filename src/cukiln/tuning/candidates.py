@@ -16,11 +16,12 @@ from cukiln.loader.templates.kernel import kernel_for
 from cukiln.runtime.arguments.call import CheckedArray
 from cukiln.runtime.launch.settings import shape_of
 from cukiln.tuning.calls import outline_of
-from cukiln.tuning.results import CANNOT_LAUNCH, NOT_COMPILED, SLOWER, Trial
-from cukiln.tuning.rules import Configuration, TuningRules
+from cukiln.tuning.configurations import Configuration
+from cukiln.tuning.rules import TuningRules
 from cukiln.tuning.sandbox.launches import portable_launch
 from cukiln.tuning.sandbox.messages import PortableLaunch
 from cukiln.tuning.source import TunableSource
+from cukiln.tuning.trials import CANNOT_LAUNCH, NOT_COMPILED, SLOWER, Trial
 from cukiln.tuning.variables import VariableValues
 
 _BUILDS_ON_EXECUTOR = 64

@@ -14,13 +14,14 @@ from cukiln.operators.choices import CallSite
 from cukiln.runtime.arguments.call import CheckedArray, unwrapped
 from cukiln.runtime.arguments.keywords import python_name
 from cukiln.tuning.candidates import BuiltCandidate
-from cukiln.tuning.results import WRONG, Trial
-from cukiln.tuning.rules import TuningRules, tuning_error
+from cukiln.tuning.configurations import tuning_error
+from cukiln.tuning.rules import TuningRules
 from cukiln.tuning.sandbox.memory import ArrayCopies
 from cukiln.tuning.sandbox.messages import OUTSIDE, CandidateError, PortableLaunch, Wanted
 from cukiln.tuning.sandbox.outputs import Output
 from cukiln.tuning.sandbox.process import Sandbox
 from cukiln.tuning.source import TunableSource
+from cukiln.tuning.trials import WRONG, Trial
 
 _COMPARER = Path(__file__).with_name("sandbox") / "compare.cu"
 _TELLING_SHARE = 0.01  # of an output's items, which are right beforehand by more than chance

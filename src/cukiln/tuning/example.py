@@ -9,12 +9,12 @@ import numpy as np
 from cukiln.compiler.processes.slots import usable_cores
 from cukiln.errors import CompileError, Error, NotFoundError
 from cukiln.tuning.candidates import reason_for
+from cukiln.tuning.configurations import configuration_at, configuration_text, empty_space_error
 from cukiln.tuning.failures import commonest_failure
 from cukiln.tuning.records import Hints
-from cukiln.tuning.results import NOT_COMPILED, Trial
-from cukiln.tuning.rules import configuration_at, configuration_text, empty_space_error
 from cukiln.tuning.search.space import Point, Space
 from cukiln.tuning.source import TunableSource
+from cukiln.tuning.trials import NOT_COMPILED, Trial
 from cukiln.tuning.variables import Configured
 
 _MOST_TRIED = 128

@@ -11,8 +11,9 @@ from cukiln.errors import InputError
 from cukiln.files import write_output
 from cukiln.log import warn
 from cukiln.tuning.calls import Key, Outline, with_tuples
+from cukiln.tuning.configurations import Configuration
 from cukiln.tuning.records import WinnerRecord
-from cukiln.tuning.rules import Configuration, TuningRules
+from cukiln.tuning.rules import TuningRules
 from cukiln.tuning.tracing import UntraceableError, expression_of
 from cukiln.tuning.tuner import Tuner
 from cukiln.winners.expressions import Expression

@@ -5,23 +5,22 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cukiln.errors import TuningError
-from cukiln.tuning import results
-from cukiln.tuning.results import Trial
-from cukiln.tuning.rules import configuration_text
+from cukiln.tuning.configurations import configuration_text
+from cukiln.tuning.trials import CANNOT_LAUNCH, FAULT, NOT_COMPILED, SLOWER, TIMEOUT, WRONG, Trial
 
 _NUMBER = re.compile(r"-?\b(0x[0-9a-f]+|\d[\d,.e+-]*|nan|inf)\b")
 _FIXES = {
-    results.NOT_COMPILED: ["correct the source", "rule such configurations out with where="],
-    results.CANNOT_LAUNCH: [
+    NOT_COMPILED: ["correct the source", "rule such configurations out with where="],
+    CANNOT_LAUNCH: [
         "correct grid=, block= or the arguments",
         "add smaller values to the space",
     ],
-    results.FAULT: [
+    FAULT: [
         "correct the kernel's indexing, or its grid= and block=",
         "pass each array that it uses as an argument: a search cannot follow a stored address",
     ],
-    results.TIMEOUT: ["raise run_timeout=", "look for a loop that does not end"],
-    results.WRONG: [
+    TIMEOUT: ["raise run_timeout=", "look for a loop that does not end"],
+    WRONG: [
         "correct the kernel, its grid= and block=, or expect=",
         "raise tolerance=, if only the rounding differs",
         "list the array in ignore=, if it is scratch space",
@@ -51,7 +50,7 @@ def commonest_failure(trials: Sequence[Trial]) -> tuple[int, Trial]:
 
 def report_of_failures(kernel: str, trials: Sequence[Trial]) -> str:
     """Such a candidate cannot win, but it may show a bug that the winner has too."""
-    ran = results.WRONG, results.FAULT, results.TIMEOUT
+    ran = WRONG, FAULT, TIMEOUT
     if not (bad := [trial for trial in trials if trial.outcome in ran]):
         return ""
     _, example = commonest_failure(bad)
@@ -69,7 +68,7 @@ def doubt_about(kernel: str, trials: Sequence[Trial], *, has_expect: bool, is_te
             f"The winner of {kernel} is hardly checked, since its outputs were unchanged, "
             "all zeros or all NaNs. Search on realistic data, with refresh=True."
         )
-    if not has_expect and outcomes[results.WRONG] > 1 + outcomes[results.SLOWER]:
+    if not has_expect and outcomes[WRONG] > 1 + outcomes[SLOWER]:
         return (
             f"Most configurations of {kernel} disagree with the first, which was taken to be "
             "right. Give expect=, in case it is not."

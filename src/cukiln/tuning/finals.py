@@ -7,8 +7,8 @@ from dataclasses import replace
 from cukiln.tuning.candidates import BuiltCandidate, CandidateBuilder
 from cukiln.tuning.evaluator import Evaluator, failed
 from cukiln.tuning.failures import no_winner_error
-from cukiln.tuning.results import DUPLICATE, SLOWER, WINNER, WRONG, Trial
 from cukiln.tuning.sandbox.messages import CandidateError
+from cukiln.tuning.trials import DUPLICATE, SLOWER, WINNER, WRONG, Trial
 
 _MOST_FINALISTS, _MARGIN = 8, 1.1
 

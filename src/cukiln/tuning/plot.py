@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cukiln.errors import InputError, nearest, printable
-from cukiln.tuning.results import Trial
+from cukiln.tuning.trials import Trial
 
 _COLUMNS, _MOST_LABELS = 4, 12
 _OTHERS = {"color": "tab:blue", "s": 12, "alpha": 0.45, "linewidths": 0}

@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 from cukiln.cache.claims import claim
 from cukiln.cache.store import default_store, digest
 from cukiln.tuning.calls import Key, Outline, outline_from_json, outline_to_json, with_tuples
-from cukiln.tuning.results import Trial, Tuning
-from cukiln.tuning.rules import Configuration
+from cukiln.tuning.configurations import Configuration
+from cukiln.tuning.results import Tuning
+from cukiln.tuning.trials import Trial
 
 VERSION = 1
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from cukiln.errors import printable
 from cukiln.html_tables import Cell, HtmlTable, tables_html
-from cukiln.tuning.results import Trial
 from cukiln.tuning.timing import duration_text
+from cukiln.tuning.trials import Trial
 
 _CSV_FIELDS = (
     "seconds",

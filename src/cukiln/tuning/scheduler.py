@@ -15,13 +15,13 @@ from cukiln import progress
 from cukiln.errors import ArgumentError, Error
 from cukiln.log import log, warn
 from cukiln.tuning.candidates import BuiltCandidate, CandidateBuilder
+from cukiln.tuning.configurations import configuration_at, configuration_text
 from cukiln.tuning.evaluator import Evaluator
 from cukiln.tuning.records import Journal
-from cukiln.tuning.results import DUPLICATE, Trial
-from cukiln.tuning.rules import configuration_at, configuration_text
 from cukiln.tuning.search.space import Point, Space
 from cukiln.tuning.search.strategy import Strategy
 from cukiln.tuning.timing import duration_text
+from cukiln.tuning.trials import DUPLICATE, Trial
 
 DEFAULT_TRIALS = 500
 

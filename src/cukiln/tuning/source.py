@@ -21,7 +21,7 @@ from cukiln.loader.templates.arguments import by_position
 from cukiln.log import warn
 from cukiln.operators.definition import SETTINGS
 from cukiln.runtime.driver.devices import Device, context_of, relaxed_capture
-from cukiln.tuning.rules import Configuration, tuning_error
+from cukiln.tuning.configurations import Configuration, tuning_error
 from cukiln.tuning.variables import Configured
 from cukiln.winners.sources import settings_of
 

@@ -21,20 +21,16 @@ from cukiln.runtime.arguments.frameworks import is_being_captured
 from cukiln.tuning import failures, finals
 from cukiln.tuning.calls import Key, Outline, nearest_to, outline_of
 from cukiln.tuning.candidates import CandidateBuilder
+from cukiln.tuning.configurations import Choices, Configuration, tuning_error
 from cukiln.tuning.evaluator import Criteria, Evaluator
 from cukiln.tuning.example import load_example
 from cukiln.tuning.fingerprints import outline_of_code
 from cukiln.tuning.records import Hints, Journal, WinnerRecord, claim_winner
-from cukiln.tuning.results import Trial, Tuning
-from cukiln.tuning.rules import (
-    Choices,
-    Configuration,
-    TuningRules,
-    space_before_calls,
-    tuning_error,
-)
+from cukiln.tuning.results import Tuning
+from cukiln.tuning.rules import TuningRules, space_before_calls
 from cukiln.tuning.scheduler import Scheduler, SearchBudget
 from cukiln.tuning.source import TunableSource
+from cukiln.tuning.trials import Trial
 from cukiln.tuning.variables import Configured, VariableValues
 from cukiln.winners.sources import files_of
 

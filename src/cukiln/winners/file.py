@@ -1,4 +1,4 @@
-"""Reads and writes a winners file. `docs/tuning.md` has its fields. Add fields, but rename none."""
+"""Reads and writes a winners file, as `docs/searches.md` has it. Add fields, but rename none."""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -13,8 +13,8 @@ from cukiln.compiler.processes.children import start_group
 from cukiln.errors import Error, LaunchError, LoadError, TuningError
 from cukiln.log import log
 from cukiln.runtime.driver.devices import Device, context_of
-from cukiln.tuning.results import CANNOT_LAUNCH, FAULT, TIMEOUT
 from cukiln.tuning.sandbox.messages import CandidateError
+from cukiln.tuning.trials import CANNOT_LAUNCH, FAULT, TIMEOUT
 
 _WORKER = "cukiln.tuning.sandbox.worker"
 _KEPT_STDERR_BYTES = 4000
