@@ -58,7 +58,8 @@ def test_member_of_a_struct_that_a_rule_reads_is_watched(standin):
     assert [launch["grid"][0] for launch in standin.launches()] == [8, 8, 2, 2, 1]
 
 
-def test_known_call_runs_no_python():
+def test_known_call_runs_no_python(monkeypatch):
+    monkeypatch.delitem(sys.modules, "torch", raising=False)  # whose stream is asked for in Python
     twice, arguments, frames = tune(), arrays(), []
     for _ in range(3):
         twice(*arguments)

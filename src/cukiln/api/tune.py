@@ -11,12 +11,7 @@ from cukiln.operators.definition import SETTINGS
 from cukiln.runtime.driver import devices
 from cukiln.runtime.driver.devices import Device
 from cukiln.tuning.configurations import checked_choices, tuning_error
-from cukiln.tuning.evaluator import Criteria
 from cukiln.tuning.kernel import TunedKernel
-from cukiln.tuning.rules import names_taken_by
-from cukiln.tuning.scheduler import SearchBudget
-from cukiln.tuning.source import TunableSource
-from cukiln.tuning.tuner import Tuner, TuningSettings
 from cukiln.validation import (
     invalid_argument,
     line_of_text,
@@ -79,6 +74,13 @@ def tune(
         device: The GPU, or its index. The default is the current one.
         **settings: Other arguments of `Kernel.configure`, such as `shared_bytes`, and of `compile`.
     """
+    # These import NumPy, which `from cukiln import *` must not.
+    from cukiln.tuning.evaluator import Criteria
+    from cukiln.tuning.rules import names_taken_by
+    from cukiln.tuning.scheduler import SearchBudget
+    from cukiln.tuning.source import TunableSource
+    from cukiln.tuning.tuner import Tuner, TuningSettings
+
     choices = checked_choices(line_of_text("kernel", kernel), space)
     known = {*SETTINGS, *CompileSettings.__optional_keys__}
     for name in settings.keys() - known:

@@ -4,12 +4,14 @@ import itertools
 import math
 import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cukiln.errors import InputError
 from cukiln.operators.definition import SETTINGS
 from cukiln.runtime.arguments.layouts import dtype_name
-from cukiln.tuning.search.space import Point, Space
+
+if TYPE_CHECKING:  # since a stored result needs no NumPy
+    from cukiln.tuning.search.space import Point, Space
 
 Configuration = dict[str, Any]  # a value for each of the space's parameters, in their order
 Choices = dict[str, list[Any]]
@@ -26,7 +28,7 @@ def configuration_text(configuration: Mapping[str, object]) -> str:
     return " ".join(f"{name}={value}" for name, value in configuration.items())
 
 
-def configuration_at(space: Space, point: Point) -> Configuration:
+def configuration_at(space: "Space", point: "Point") -> Configuration:
     return dict(zip(space.names, space.values_at(point), strict=True))
 
 
@@ -73,7 +75,7 @@ def _plain_value(kernel: str, name: str, value: Any) -> Any:
     raise tuning_error(kernel, evidence, "give a number, a bool, a dtype or C++ text")
 
 
-def empty_space_error(kernel: str, space: Space, call: str = "") -> InputError:
+def empty_space_error(kernel: str, space: "Space", call: str = "") -> InputError:
     evidence = f"Its space is empty, as where allows none of {space.combinations:,} configurations"
     return tuning_error(
         kernel, f"{evidence}{call and f' for {call}'}.", "loosen where", "add values"
