@@ -12,4 +12,5 @@
 `xla.h` is another way in: XLA calls it for JAX, with a launch that was packed before.
 
 `deduction.c` is a second module. It finds the kernel that a call of a template chose before.
+A tuned kernel's call reaches it through `forwarding.h`.
 """
