@@ -5,6 +5,8 @@ import pytest
 from support.tuning import tune, tune_stretch
 
 import cukiln
+from cukiln.runtime.arguments import frameworks
+from cukiln.runtime.native import launcher
 
 pytestmark = pytest.mark.gpu
 
@@ -49,6 +51,16 @@ def test_search_takes_cupys_views_and_a_function_its_arrays(cupy):
         tune_stretch(), derived={"n": lambda x: x.size}, outputs={"y": lambda x: x}
     )
     assert (stretch(x) == 3 * x).all()
+
+
+def test_search_takes_the_views_of_a_pytorch_without_an_exchange_table(torch, monkeypatch):
+    monkeypatch.setitem(launcher.frameworks, torch.Tensor, frameworks._torch(torch, table=0))
+    x, y = torch.arange(400.0, device="cuda"), torch.zeros(400, device="cuda")
+    grouped = tune(
+        "grouped", grid=lambda BLOCK: cukiln.cdiv(200, BLOCK), expect=lambda: {"p.y": x[::2] + 1}
+    )
+    grouped({"n": 200, "x": cukiln.strided(x[::2]), "y": cukiln.strided(y[::2]), "step": 2})
+    assert y[:4].tolist() == [1, 0, 3, 0]
 
 
 def test_pytorchs_capture_refuses_a_new_key_and_replays_a_known_one(torch):

@@ -5,7 +5,7 @@ from typing import Any
 
 from cukiln.binary.signature import DTYPE_SIZES, Parameter
 from cukiln.runtime.arguments import dtypes
-from cukiln.runtime.arguments.arrays import ArrayView
+from cukiln.runtime.arguments.arrays import ArrayView, strides_of
 from cukiln.runtime.arguments.values import MismatchError
 
 
@@ -36,12 +36,7 @@ def pack(accessor: Parameter, array: Any, view: ArrayView) -> bytes:
 
 
 def _strides_in_items(array: Any, view: ArrayView, item_size: int) -> list[int]:
-    if (in_bytes := view.strides) is None:
-        if hasattr(array, "stride"):  # a tensor of a PyTorch that has no exchange table
-            return list(array.stride())
-        if view.contiguous:
-            return [math.prod(view.shape[axis + 1 :]) for axis in range(len(view.shape))]
-        in_bytes = array.strides
+    in_bytes = strides_of(array, view)
     if any(stride % item_size for stride in in_bytes):
         raise MismatchError("a view whose strides are not whole items", "make it contiguous")
     return [stride // item_size for stride in in_bytes]

@@ -59,6 +59,18 @@ def strided(array: object) -> object:
     return launcher.UncheckedArray(array, False)
 
 
+def strides_of(array: Any, view: ArrayView) -> tuple[int, ...]:
+    """Returns the bytes from one item to the next along each axis, also if the view has none."""
+    if view.strides is not None:
+        return view.strides
+    shape, item_size = view.shape, dtypes.size_of(view.dtype)
+    if hasattr(array, "stride"):  # a tensor of a PyTorch that has no exchange table
+        return tuple(item_size * stride for stride in array.stride())
+    if view.contiguous:
+        return tuple(item_size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(array.strides)
+
+
 def view_in_framework(framework: Framework, array: Any) -> ArrayView:
     try:
         if framework.check:

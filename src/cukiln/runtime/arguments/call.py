@@ -62,11 +62,7 @@ class CheckedArray(NamedTuple):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """The bytes from one item to the next along each axis."""
-        shape, item_size = self.view.shape, dtypes.size_of(self.view.dtype)
-        if self.view.contiguous:
-            return tuple(item_size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return self.view.strides or tuple(unwrapped(self.part.value).strides)
+        return arrays.strides_of(unwrapped(self.part.value), self.view)
 
 
 class CheckedCall:
