@@ -8,9 +8,8 @@ from typing import Any
 
 from cukiln.errors import InputError, nearest
 
-ErrorMaker = Callable[
-    ..., InputError
-]  # makes the error for a rule's owner, from evidence and fixes
+# Makes the error for a rule's owner, from evidence and fixes.
+ErrorMaker = Callable[..., InputError]
 
 
 class Rule:

@@ -49,9 +49,7 @@ def outline_of(value: Any, depth: int = 0) -> Any:
         return int(value) if isinstance(value, int) else float(value)
     if (members := _members_of(value)) is not None and depth < _DEEPEST:
         return Members({name: outline_of(member, depth + 1) for name, member in members.items()})
-    if hasattr(
-        value, "__array_interface__"
-    ):  # on the host, for a parameter that is passed by value
+    if hasattr(value, "__array_interface__"):  # on the host, so it is passed by value
         return outline_of(value.tolist(), depth + 1) if value.size <= _MOST_ITEMS else "ndarray"
     if isinstance(value, (bytes, bytearray)):
         return value.hex()

@@ -21,7 +21,7 @@ from cukiln.tuning.sandbox.messages import OUTSIDE, CandidateError, PortableLaun
 from cukiln.tuning.sandbox.outputs import Output
 from cukiln.tuning.sandbox.process import Sandbox
 from cukiln.tuning.source import TunableSource
-from cukiln.tuning.trials import WRONG, Trial
+from cukiln.tuning.trials import WRONG, Trial, failed
 
 _COMPARER = Path(__file__).with_name("sandbox") / "compare.cu"
 _TELLING_SHARE = 0.01  # of an output's items, which are right beforehand by more than chance
@@ -44,10 +44,6 @@ def _build_comparer(source: TunableSource) -> Build:
     return build_module(
         source.request._replace(module=module_spec(_COMPARER, {"compiler": compiler}), timeout=None)
     )
-
-
-def failed(trial: Trial, loss: CandidateError) -> Trial:
-    return replace(trial, outcome=loss.args[0], reason=loss.args[1], seconds=None)
 
 
 class Evaluator:
@@ -104,7 +100,7 @@ class Evaluator:
                 self._require_right(launch)  # which it need not be, if it has a race
             (median,) = self.time([launch], seconds, cutoff)
         except CandidateError as loss:
-            return failed(trial, loss)
+            return failed(trial, *loss.args)
         return replace(trial, seconds=median, _skipped=self._skipped_by(launch))
 
     def check_finalist(self, candidate: BuiltCandidate) -> Trial:
@@ -113,7 +109,7 @@ class Evaluator:
             if candidate.launch:
                 self._require_right(candidate.launch, nan_guards=True)
         except CandidateError as loss:
-            return failed(candidate.trial, loss)
+            return failed(candidate.trial, *loss.args)
         return candidate.trial
 
     def time(

@@ -46,24 +46,21 @@ def load_example(source: TunableSource, space: Space, executor: Executor | None)
                 cancelled.set()
                 threads.shutdown(cancel_futures=True)
         if found is None:
-            raise _commonest_error(
-                {
-                    configuration_text(configuration_at(space, at)): errors[at]
-                    for at in sorted(errors)
-                }
-            )
+            raise _commonest_error(space, errors)
         hints.set("example", space.values_at(point := found))
     return source.load(configuration_at(space, point))
 
 
-def _commonest_error(errors: dict[str, Error]) -> Error:
+def _commonest_error(space: Space, errors: dict[Point, Error]) -> Error:
     """Returns the compiler's own error, which says more than a search's summary could."""
+    points = sorted(errors)
     trials = [
-        Trial({"text": text}, NOT_COMPILED, reason_for(error)) for text, error in errors.items()
+        Trial(configuration_at(space, point), NOT_COMPILED, reason_for(errors[point]))
+        for point in points
     ]
     count, trial = commonest_failure(trials)
-    error = errors[text := trial.configuration["text"]]
-    error.summary += f", with {text}"
+    error = errors[points[trials.index(trial)]]
+    error.summary += f", with {configuration_text(trial.configuration)}"
     error.evidence += (
         f"\nNone of the {len(errors):,} configurations that were tried can be built. "
         f"This is the reason for {count:,} of them."

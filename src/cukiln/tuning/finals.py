@@ -5,10 +5,10 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from cukiln.tuning.candidates import BuiltCandidate, CandidateBuilder
-from cukiln.tuning.evaluator import Evaluator, failed
+from cukiln.tuning.evaluator import Evaluator
 from cukiln.tuning.failures import no_winner_error
 from cukiln.tuning.sandbox.messages import CandidateError
-from cukiln.tuning.trials import DUPLICATE, SLOWER, WINNER, WRONG, Trial
+from cukiln.tuning.trials import DUPLICATE, SLOWER, WINNER, WRONG, Trial, failed
 
 _MOST_FINALISTS, _MARGIN = 8, 1.1
 
@@ -34,9 +34,7 @@ def _failing_skippers(trials: Sequence[Trial]) -> list[Trial]:
     for output, count in (item for trial in trials for item in trial._skipped.items()):
         fewest[output] = min(count, fewest.get(output, count))
     losses = {
-        trial._code: failed(
-            trial, CandidateError(WRONG, f"it skips {more:,} items of {output.split()[0]}")
-        )
+        trial._code: failed(trial, WRONG, f"it skips {more:,} items of {output.split()[0]}")
         for trial in trials
         for output, count in trial._skipped.items()
         if (more := count - fewest[output])
@@ -49,12 +47,9 @@ def _updated(trials: Sequence[Trial], by_code: Mapping[str, Trial]) -> list[Tria
 
     def latest(trial: Trial) -> Trial:
         result = by_code.get(trial._code, trial)
-        loss = CandidateError(result.outcome, result.reason)
-        return (
-            failed(trial, loss)
-            if result.seconds is None
-            else replace(trial, seconds=result.seconds)
-        )
+        if result.seconds is None:
+            return failed(trial, result.outcome, result.reason)
+        return replace(trial, seconds=result.seconds)
 
     return list(map(latest, trials))
 

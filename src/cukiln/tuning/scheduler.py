@@ -21,7 +21,7 @@ from cukiln.tuning.records import Journal
 from cukiln.tuning.search.space import Point, Space
 from cukiln.tuning.search.strategy import Strategy
 from cukiln.tuning.timing import duration_text
-from cukiln.tuning.trials import DUPLICATE, Trial
+from cukiln.tuning.trials import DUPLICATE, Trial, failed
 
 DEFAULT_TRIALS = 500
 
@@ -141,7 +141,7 @@ class Scheduler:
         trial = candidate.trial
         if point not in self._trials and (twin := self._by_code.get(trial._code)):
             if twin.seconds is None:
-                return replace(trial, outcome=twin.outcome, reason=twin.reason)
+                return failed(trial, twin.outcome, twin.reason)
             reason = f"the same code and launch as {configuration_text(twin.configuration)}"
             return replace(trial, outcome=DUPLICATE, reason=reason, seconds=twin.seconds)
         return self._evaluator.measure(candidate, _SCREENING_SECONDS, _HOPELESS * self._best)

@@ -1,7 +1,7 @@
 """What became of one configuration in a search."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 WINNER, SLOWER, DUPLICATE = "winner", "slower", "duplicate"
@@ -35,3 +35,7 @@ class Trial:
     occupancy: float | None = None
     _code: str = field(default="", repr=False)  # a digest of its code and its launch
     _skipped: Mapping[str, int] = field(default_factory=dict, repr=False)  # see `Evaluator`
+
+
+def failed(trial: Trial, outcome: str, reason: str) -> Trial:
+    return replace(trial, outcome=outcome, reason=reason, seconds=None)

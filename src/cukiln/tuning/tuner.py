@@ -160,7 +160,7 @@ class Tuner(Chooser):
         if afresh:
             journal.clear()
         try:
-            trials, is_telling = self._run_trials(arguments, site, journal)
+            trials, is_telling = self._run_trials(arguments, outline, site, journal)
         except Error as error:
             if error.cause in _MAY_BE_THE_DATA:
                 journal.clear()
@@ -181,13 +181,13 @@ class Tuner(Chooser):
         )
 
     def _run_trials(
-        self, arguments: Sequence[object], site: CallSite, journal: Journal
+        self, arguments: Sequence[object], outline: Outline, site: CallSite, journal: Journal
     ) -> tuple[list[Trial], bool]:
         """Returns the trials with the winner first, and whether their check could tell anything."""
         budget, criteria, executor, *_ = self._settings
         final_seconds = min(_FINAL_SECONDS, _FINAL_SHARE * (budget.seconds or math.inf))
         budget = budget._replace(seconds=budget.seconds and budget.seconds - final_seconds)
-        space = self.rules.space_for(list(map(outline_of, arguments)))
+        space = self.rules.space_for(outline)
         builder = CandidateBuilder(self.source, self.rules, self.variables, arguments, executor)
         evaluator = Evaluator(self.source, self.rules, criteria, arguments, site)
         try:
