@@ -92,6 +92,28 @@ def test_bundle_runs_the_winners_with_no_compiler_and_no_search(
         shipped.search(x, y, n)
 
 
+def test_function_takes_each_dtype_though_their_winners_are_in_different_builds(
+    place, source, ship
+):
+    stretch = tune_stretch(source, space={"UNUSED": [1], "ITEMS": [1], "BLOCK": [128]})
+    for dtype in ("float32", "float16"):
+        stretch.search(*arrays(600, dtype))
+    ship(stretch)
+    saved = json.loads((path := source.with_name("winners.json")).read_text())
+    saved["winners"][1]["defines"]["UNUSED"] = 2
+    path.write_text(json.dumps(saved))
+    bundle = cukiln.build(source.parent)
+    assert len(bundle.builds) == 2
+    function = cukiln.function(
+        cukiln.load(bundle.path, tuned="tuned"),
+        derived={"n": lambda x: x.size},
+        outputs={"y": lambda x: x.shape},
+    )
+    for x, _, _ in (arrays(600), arrays(600, "float16")):
+        y = function(x).numpy()
+        assert (y.dtype, y.tolist()) == (x.numpy().dtype, (3 * x.numpy()).tolist())
+
+
 def test_key_that_was_not_tuned_is_refused_or_gets_the_nearest(computing_standin, source, ship):
     twice = tune(source=source, space={"BLOCK": [128, 512]}, key=lambda n: n)
     path = ship(searched(twice, 100, 60_000)).path

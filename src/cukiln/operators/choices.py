@@ -47,6 +47,10 @@ class Chooser(ABC):
     def choose(self, arguments: Sequence[object], site: CallSite) -> Choice:
         """Returns the choice for a call. An `ArrayLayout` stands for an array yet to be made."""
 
+    def examples(self) -> list[Kernel]:
+        """Returns kernels that, between them, take every dtype that a call may have."""
+        return [self.example]
+
     def example_for(self, arguments: Sequence[object]) -> Kernel:
         """Returns an `example` that takes arguments of these types."""
         return self.example

@@ -10,7 +10,7 @@ from cukiln.errors import nearest
 from cukiln.loader.templates.kernel import kernel_for
 from cukiln.operators.choices import Chooser
 from cukiln.operators.gradients import Backward
-from cukiln.operators.parameters import array_dtype, declaration_of, items_of
+from cukiln.operators.parameters import array_dtype, common_declaration, declaration_of, items_of
 from cukiln.operators.rules import Rule, definition_error
 from cukiln.runtime.arguments.keywords import python_name
 from cukiln.runtime.launch.kernel import Kernel
@@ -68,7 +68,10 @@ class Definition:
         derived = self._by_name("derived", derived)
         outputs, scratch = self._by_name("outputs", outputs), self._by_name("scratch", scratch)
         definitions = {**derived, **outputs, **scratch}
-        self.signature, self.parameters = declaration_of(name, kernel, definitions)
+        kernels = tuned.examples() if tuned else [kernel]
+        self.signature, self.parameters = common_declaration(
+            [declaration_of(name, each, definitions) for each in kernels]
+        )
 
         self._chosen("derived", derived, self.parameters)
         arrays = [key for key, parameter in self.parameters.items() if parameter.is_array]

@@ -73,8 +73,13 @@ def declaration_of(operator: str, kernel: Kernel, named: Collection[str]) -> Dec
             f"Its overloads differ in their parameters' names.\n{signatures}",
             'choose one, as in module["fill(float*, int)"] or module["fill<float>(float*, int)"]',
         )
-    signature, parameters = fitting[0]
-    merged = {name: _merged([each.parameters[name] for each in fitting]) for name in parameters}
+    return common_declaration(fitting)
+
+
+def common_declaration(versions: Sequence[DeclaredKernel]) -> DeclaredKernel:
+    """Joins declarations that have the same names. A dtype in which they differ is left open."""
+    signature, parameters = versions[0]
+    merged = {name: _merged([each.parameters[name] for each in versions]) for name in parameters}
     return DeclaredKernel(signature, merged)
 
 

@@ -38,10 +38,8 @@ class ShippedWinners(Chooser):
         self._winners = sorted(own, key=lambda winner: winner.outdated)
         self._modules: dict[str, Module] = {}  # by the defines' text
         self.records: dict[Key, Any] = {}  # none, since no search is made
-        module = self._module_of(self._winners[0])
-        # The bare name of a template stands for all its instantiations, and so for any dtype.
-        function = self._name.partition("<")[0] if self._winners[0].instantiation else self._name
-        self.example, self.variables = module[function], VariableValues(module)
+        self.example = self._example_of(self._winners[0])
+        self.variables = VariableValues(self._module_of(self._winners[0]))
         self._parameters = list(declaration_of(self._name, self.example, ()).parameters)
         texts = {
             text for each in self._winners for text in (each.key, each.where, *each.launch.values())
@@ -66,6 +64,11 @@ class ShippedWinners(Chooser):
             kernel, {name: self._rules[text](outline) for name, text in winner.launch.items()}
         )
 
+    def examples(self) -> list[Kernel]:
+        """A module has only the instantiations that won with its defines."""
+        by_arrays = {repr(winner.arrays): winner for winner in self._winners}
+        return list(dict.fromkeys(map(self._example_of, by_arrays.values())))
+
     def example_for(self, arguments: Sequence[object]) -> Kernel:
         """A bundle has only the instantiations that won, so one must have these arrays' dtypes."""
         known = [
@@ -81,6 +84,11 @@ class ShippedWinners(Chooser):
         raise self._not_tuned(
             f"The call has {listed(f'{name}: {layout}' for name, layout in known)}.", False
         )
+
+    def _example_of(self, winner: Winner) -> Kernel:
+        """The bare name of a template stands for all its instantiations in the winner's module."""
+        function = self._name.partition("<")[0] if winner.instantiation else self._name
+        return self._module_of(winner)[function]
 
     def _module_of(self, winner: Winner) -> Module:
         if (text := repr(winner.defines)) not in self._modules:
