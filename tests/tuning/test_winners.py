@@ -194,9 +194,11 @@ def test_winner_travels_through_a_shared_tier(source, tmp_path, monkeypatch, sea
 
 
 SEARCH = """
+import signal
 from support.tuning import arrays, tune
 from cukiln.tuning.records import Journal
 import os, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 
 def append(journal, trial, append=Journal.append):
     append(journal, trial)
