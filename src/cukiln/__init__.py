@@ -21,6 +21,7 @@ _HOMES = {
     "api.jit": "jit",
     "api.load": "load",
     "api.profile": "profile",
+    "api.sanitize": "sanitize",
     "api.tune": "tune",
     "binary.image": "Entry Image",
     "builder.variants": "Variant",
@@ -34,8 +35,8 @@ _HOMES = {
     "loader.module": "Module",
     "profiler.measure": "Profile",
     "errors": (
-        "ArgumentError BundleError CompileError CompileTimeoutError CompilerCrashError Diagnostic "
-        "DriverError Error FallbackWarning Frame InputError LaunchError LoadError "
+        "ArgumentError BoundsError BundleError CompileError CompileTimeoutError CompilerCrashError "
+        "Diagnostic DriverError Error FallbackWarning Frame InputError LaunchError LoadError "
         "NotFoundError ToolkitError TuningError"
     ),
     "runtime.native.launcher": "Launch",

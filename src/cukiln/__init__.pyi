@@ -12,6 +12,7 @@ from cukiln.api.explain import explaining as explaining
 from cukiln.api.jit import jit as jit
 from cukiln.api.load import load as load
 from cukiln.api.profile import profile as profile
+from cukiln.api.sanitize import sanitize as sanitize
 from cukiln.api.tune import tune as tune
 from cukiln.binary.image import Entry as Entry
 from cukiln.binary.image import Image as Image
@@ -27,6 +28,7 @@ from cukiln.compiler.build import Build as Build
 from cukiln.diagnose.doctor.checkup import Checkup as Checkup
 from cukiln.diagnose.findings import Finding as Finding
 from cukiln.errors import ArgumentError as ArgumentError
+from cukiln.errors import BoundsError as BoundsError
 from cukiln.errors import BundleError as BundleError
 from cukiln.errors import CompileError as CompileError
 from cukiln.errors import CompilerCrashError as CompilerCrashError

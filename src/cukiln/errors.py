@@ -220,6 +220,38 @@ class LaunchError(Error):
     """The launch does not fit the GPU, or the kernel faulted."""
 
 
+class BoundsError(LaunchError):
+    """A sanitized kernel tried a bad access. The access was not made, and the GPU is still usable.
+
+    It describes the first bad access of the lowest-numbered thread that tried one.
+
+    Attributes:
+        kernel: The kernel's name.
+        access: `read` or `write`. An atomic operation counts as a write.
+        argument: The argument, field or variable that the address was computed from, or None.
+        index: The item, counted in memory from the array's first one. None if there is no array.
+        shape: The array's shape, or None.
+        file: The file of the access, or of the innermost call to it in your own code, or None.
+        line: The line's number, or None.
+        inline_chain: The inlined calls that lead from the access outwards.
+        block: The block's x, y and z.
+        thread: The thread's x, y and z.
+        count: How many accesses of the launch were bad.
+    """
+
+    kernel: str = ""
+    access: str = ""
+    argument: str | None = None
+    index: int | None = None
+    shape: tuple[int, ...] | None = None
+    file: str | None = None
+    line: int | None = None
+    inline_chain: tuple[Frame, ...] = ()
+    block: tuple[int, ...] = ()
+    thread: tuple[int, ...] = ()
+    count: int = 0
+
+
 class TuningError(Error):
     """A tuned kernel has no winner for a call. If it searched, `trials` says what it tried."""
 

@@ -17,8 +17,8 @@ def ones(*shape, dtype="float32"):
     return torch.ones(shape, dtype=getattr(torch, dtype), device="cuda")
 
 
-def line_of(comment):
-    lines = SOURCE.read_text().splitlines()
+def line_of(comment, source=SOURCE):
+    lines = source.read_text().splitlines()
     [number] = (number for number, line in enumerate(lines, 1) if line.endswith(f"// {comment}"))
     return number
 
@@ -158,7 +158,7 @@ FAULTS = {fault.kernel: fault for fault in [
     Fault("index_overflow", vectors(1, 2**15, 2**16), write("y", -(2**31), (N,), thread=0), block=1),
     Fault("aligned_up", lambda new: [new(N + 1)[1:]], write("scratch", N, (N,), thread=125, count=3)),
 
-    Fault("device_array", vectors(0), write("totals")),
+    Fault("device_array", vectors(0), write("stats::totals")),
     Fault("constant_array", vectors(1), read("taps")),
 
     # CUDA does not say which lane accesses which item of a fragment.

@@ -64,6 +64,8 @@ struct CUmod_st {
     int id;
 };
 
+enum { VARIABLE_BYTES = 4096 };
+
 static __thread CUcontext stack[16];
 static __thread int depth;
 static pid_t owner;
@@ -271,7 +273,7 @@ CUresult cuModuleLoadDataEx(CUmodule *out, const void *image, unsigned count, CU
         size = header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr);
     }
     CUmodule module = *out = calloc(1, sizeof *module);
-    *module = (struct CUmod_st){memcpy(malloc(size), image, size), calloc(64, 1024),
+    *module = (struct CUmod_st){memcpy(malloc(size), image, size), calloc(64, VARIABLE_BYTES),
                                 stack[depth - 1], .id = ++module_ids};
     standin_modules++;
     return note("{\"call\": \"load\", \"form\": \"%s\"}", is_cubin(image) ? "cubin" : "ptx");
@@ -309,7 +311,7 @@ CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *size, CUmodule module, 
     unsigned index;
     Elf64_Sym *found = symbol(module->image, name, &index);
     if (!found) return CUDA_ERROR_NOT_FOUND;
-    return *address = (CUdeviceptr)module->globals + index * 1024, *size = found->st_size, 0;
+    return *address = (CUdeviceptr)module->globals + index * VARIABLE_BYTES, *size = found->st_size, 0;
 }
 
 CUresult cuLinkCreate(unsigned count, CUjit_option *options, void **values, CUlinkState *state) {
@@ -453,6 +455,15 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) {
     CURRENT;
     return memcpy((void *)to, (void *)from, size), 0;
+}
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
+    return cuMemcpyHtoD(to, from, size);
+}
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
+    return cuMemcpyDtoH(to, from, size);
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+    return cuMemcpyDtoD(to, from, size);
 }
 // The tests' made-up addresses carry their device above bit 40.
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute which, CUdeviceptr address) {

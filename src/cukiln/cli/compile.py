@@ -1,7 +1,8 @@
 """`cukiln compile`: compiles sources through the cache, and reports their kernels."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from cukiln.files import write_output
 from cukiln.flags import budget_options, compile_options, compile_settings
 
 if TYPE_CHECKING:
+    from cukiln.builder.twins import Coverage
     from cukiln.compiler.build import Build
 
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".cpp")
@@ -36,6 +38,11 @@ _TARGET_PLACEHOLDER = "{target}"
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop a compile that takes longer.")
 @click.option("--refresh", is_flag=True, help="Compile again, whatever the cache holds.")
 @click.option(
+    "--sanitize",
+    is_flag=True,
+    help="Also build each kernel's checked twin, and list what it leaves unchecked.",
+)
+@click.option(
     "-o",
     "--output",
     "out",
@@ -47,6 +54,7 @@ def compile_command(
     sources: tuple[Path, ...],
     target: tuple[str, ...],
     variant: tuple[str, ...],
+    sanitize: bool,
     out: Path | None,
     as_json: bool,
     **flags: Any,
@@ -62,6 +70,7 @@ def compile_command(
         builds = cukiln.compile(source, targets, **settings)
     else:
         builds = [cukiln.compile(source, next(iter(targets), None), **settings)]
+    coverages = [_coverage_of(source, build, settings) if sanitize else None for build in builds]
     paths = [out and Path(str(out).replace(_TARGET_PLACEHOLDER, build.target)) for build in builds]
     files = {
         path: _code_for(path, build) for build, path in zip(builds, paths, strict=True) if path
@@ -69,11 +78,25 @@ def compile_command(
     for file, code in files.items():
         write_output(file, code)
     if as_json:
-        _print_json(builds, paths)
+        _print_json(builds, paths, coverages)
         return
     output.print_diagnostics(_diagnostics(builds))
-    for build, path in zip(builds, paths, strict=True):
+    for build, path, coverage in zip(builds, paths, coverages, strict=True):
         _print_report(build, " + ".join(map(str, sources)), path)
+        if coverage:
+            _print_coverage(coverage, build)
+
+
+def _coverage_of(
+    source: Path | list[Path], build: "Build", settings: Mapping[str, Any]
+) -> "Coverage":
+    from cukiln.api.compile import request_for
+    from cukiln.builder.request import module_spec
+    from cukiln.builder.twins import coverage_of
+
+    same = {name: value for name, value in settings.items() if name != "driver"}
+    request = request_for(module_spec(source, same), build.target, settings.get("driver"), same)
+    return coverage_of(request, build)
 
 
 def _parse_variant(text: str) -> "cukiln.Variant":
@@ -121,10 +144,12 @@ def _diagnostics(builds: Sequence["Build"]) -> Sequence[Diagnostic]:
     return merge_across_targets((build.target, build.diagnostics) for build in builds)
 
 
-def _print_json(builds: Sequence["Build"], paths: Sequence[Path | None]) -> None:
+def _print_json(
+    builds: Sequence["Build"], paths: Sequence[Path | None], coverages: Sequence["Coverage | None"]
+) -> None:
     builds_json = [
-        output.build_json(build) | {"output": path and str(path)}
-        for build, path in zip(builds, paths, strict=True)
+        output.build_json(build) | {"output": path and str(path)} | _coverage_json(coverage)
+        for build, path, coverage in zip(builds, paths, coverages, strict=True)
     ]
     overall: dict[str, object] = {
         "cache": output.cache_outcome(all(build.cached for build in builds)),
@@ -133,6 +158,32 @@ def _print_json(builds: Sequence["Build"], paths: Sequence[Path | None]) -> None
     }
     # A single build's fields also stand at the top level.
     output.print_json(builds_json[0] | overall if len(builds_json) == 1 else overall)
+
+
+def _coverage_json(coverage: "Coverage | None") -> dict[str, object]:
+    if not coverage:
+        return {}
+    unchecked = [
+        {"file": place.file, "line": place.line, "instruction": opcode}
+        for place, opcode in coverage.unchecked
+    ]
+    return {"accesses": {"checked": coverage.checked, "unchecked": unchecked}}
+
+
+def _print_coverage(coverage: "Coverage", build: "Build") -> None:
+    checked, unchecked = (
+        output.pluralize(coverage.checked, "access", "accesses"),
+        coverage.unchecked,
+    )
+    output.print_text(f"Sanitized: {checked} checked, {len(unchecked):,} unchecked.")
+    counts = Counter(
+        f"{place.file}:{place.line}: {opcode}" if place.file else opcode
+        for place, opcode in unchecked
+    )
+    for text, count in counts.items():
+        output.print_text(f"  {text}" + f" ({count:,} times)" * (count > 1))
+    if build.templates:
+        output.print_text("A template counts only where it is instantiated, as --name does.")
 
 
 def _print_report(build: "Build", name: str, out: Path | None) -> None:

@@ -1,5 +1,6 @@
 """The pytest plugin. Every run of pytest loads it, so it imports nothing until it is used."""
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -13,6 +14,22 @@ if TYPE_CHECKING:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("cukiln_fleet", "the fleet that assert_builds compiles a source file for")
+    parser.addoption(
+        "--cukiln-sanitize",
+        action="store_true",
+        help="check each memory access of the kernels that cukiln launches",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("cukiln_sanitize"):
+        from cukiln.api.sanitize import sanitize
+
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(sanitize())
+        # For the programs that the tests start.
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv("CUKILN_SANITIZE", "1")
 
 
 @pytest.fixture

@@ -63,7 +63,7 @@ def load_build(
     from cukiln.loader.templates.compiler import InstanceCompiler
 
     later = for_templates or request
-    prepare = partial(_checked_code, request=later, gpu=gpu, options=options)
+    prepare = partial(_checked_code, gpu=gpu, options=options)
     return Module(code, gpu, InstanceCompiler(later, build, prepare))
 
 
@@ -108,6 +108,7 @@ def code_of(
         variant=build.variant,
         tier="quick" if request.module.quick else "full",
         build=build,
+        request=request,
     )
 
 

@@ -2,6 +2,7 @@
 
 from _thread import allocate_lock
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from cukiln.binary.signature import KernelInfo, VariableInfo
@@ -11,13 +12,19 @@ from cukiln.runtime.launch.kernel import Kernel, replace_code
 
 if TYPE_CHECKING:
     from cukiln.binary.templates import SourceTemplates
+    from cukiln.builder.request import BuildRequest
+    from cukiln.compiler.assembly.options import PtxOptions
     from cukiln.compiler.build import Build
+    from cukiln.loader.sanitizer.source import TwinSource
+    from cukiln.runtime.arguments.call import CheckedCall
+    from cukiln.runtime.launch.settings import LaunchSettings
 
 
 class CompiledCode(NamedTuple):
     """A validated cubin or PTX, and the values of the `Module` attributes that describe it.
 
     `read_ptx` and `templates` are for code from a file. A `build` has both of those itself.
+    The assembler's options are in the `request` of `jit`, or come from a file's `read_options`.
     """
 
     image: bytes
@@ -31,18 +38,45 @@ class CompiledCode(NamedTuple):
     build: "Build | None" = None
     read_ptx: Callable[[], str] = str
     templates: "SourceTemplates | None" = None
+    request: "BuildRequest | None" = None
+    read_options: "Callable[[], PtxOptions] | None" = None
+
+    @property
+    def ptx(self) -> str:
+        return self.build.ptx if self.build else self.read_ptx()
 
     def listing(self, kind: str, kernel: KernelInfo) -> str:
         """Returns a kernel's `ptx` or `sass`."""
         from cukiln.compiler.assembly.listings import machine_code_in, ptx_listing
 
         if kind == "ptx":
-            return ptx_listing(
-                self.build.ptx if self.build else self.read_ptx(), kernel, self.origin
-            )
+            return ptx_listing(self.ptx, kernel, self.origin)
         # Where the driver compiled the PTX, its result is not to be had.
         cubin = self.build.cubin if self.build and self.image[:4] != b"\x7fELF" else self.image
         return machine_code_in(cubin).get(kernel.symbol, "")
+
+    def sanitize(
+        self, kernel: Kernel, call: "CheckedCall", settings: "LaunchSettings", stream: int
+    ) -> bool:
+        """Runs a launch through the kernel's twin. Returns False if there can be none."""
+        from cukiln.loader.sanitizer.launches import twins_of
+
+        return twins_of(kernel, self._twin_source).launch(kernel, call, settings, stream)
+
+    def _twin_source(self) -> "TwinSource":
+        from cukiln.builder import twins
+        from cukiln.loader.sanitizer.source import TwinSource
+
+        if self.request and self.build and self.ptx:
+            options = twins.options_of_build(self.request, self.build)
+            with_lines = partial(twins.build_with_lines, self.request, self.build)
+            return TwinSource(self.image, self.ptx, self.variables, options, with_lines)
+        return TwinSource(
+            self.image, self.ptx, self.variables, self.read_options and self.read_options()
+        )
+
+    def load(self, device: Device) -> LoadedImage:
+        return LoadedImage(self.image, device, self.listing, self.sanitize)
 
 
 class LoadedCode:
@@ -54,7 +88,7 @@ class LoadedCode:
     """
 
     def __init__(self, code: CompiledCode, device: Device) -> None:
-        self.code, self.image = code, LoadedImage(code.image, device, code.listing)
+        self.code, self.image = code, code.load(device)
         self._by_symbol: dict[str, Kernel] = {}
         self._lock = allocate_lock()
 
@@ -68,7 +102,7 @@ class LoadedCode:
 
     def switch_to(self, code: CompiledCode) -> None:
         """Moves each kernel over to code with the same signatures."""
-        image = LoadedImage(code.image, self.image.device, code.listing)
+        image = code.load(self.image.device)
         # By name, since nvcc makes up a new symbol for a kernel in an unnamed namespace.
         successors = {info.symbol: code.kernels[name] for name, info in self.code.kernels.items()}
         with self._lock:

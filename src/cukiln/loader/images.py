@@ -28,11 +28,11 @@ from cukiln.compiler.build import Build
 from cukiln.compiler.deadline import start_deadline
 from cukiln.errors import InputError, LoadError
 from cukiln.loader.code import CompiledCode
+from cukiln.loader.driver_assembly import assemble_with_driver
 from cukiln.loader.machines import machine_of
 from cukiln.loader.module import Module
 from cukiln.loader.names import find_by_name
 from cukiln.log import log, warn
-from cukiln.runtime.driver import ptx_jit
 from cukiln.runtime.driver.devices import Device, context_of
 from cukiln.targets.target import Target
 from cukiln.toolchain.tools import Assembler
@@ -80,22 +80,36 @@ def load_unit(
     origin = code.origin if unit.is_bare else f"{container}: {code.origin}"
     log(f"loading {origin}")
     templates = declared_templates(entry) if any("<" in name for name in kernels) else None
+    ptx = _ptx_beside(unit, entry)
     compiled = CompiledCode(
         *(code.cubin, kernels, variables, origin, code.log, settings.options, entry.variant),
         build=build,
-        read_ptx=partial(_ptx_of, unit, entry),
+        read_ptx=partial(_text_of, ptx) if ptx else str,
+        read_options=partial(_options_for, ptx or entry, settings),
         templates=templates,
     )
     return Module(compiled, gpu)
 
 
-def _ptx_of(unit: LoadUnit, entry: Entry) -> str:
-    """Returns the entry if it is PTX, or else any PTX that lies beside it for the same target."""
-    for other in (entry, *unit.entries):
-        if other.kind == "ptx" and other.arch.number == entry.arch.number:
-            with report_read_errors(other.label):
-                return Ptx(other.read()).text
-    return ""
+def _ptx_beside(unit: LoadUnit, entry: Entry) -> Entry | None:
+    """Returns the entry if it is PTX, or else the likeliest PTX beside it for the same GPU."""
+    for_gpu = (
+        other
+        for other in (entry, *unit.entries)
+        if other.kind == "ptx"
+        and (other.arch.number, other.variant) == (entry.arch.number, entry.variant)
+    )
+    return min(for_gpu, key=lambda other: other.arch.suffix != entry.arch.suffix, default=None)
+
+
+def _text_of(ptx: Entry) -> str:
+    with report_read_errors(ptx.label):
+        return Ptx(ptx.read()).text
+
+
+def _options_for(ptx: Entry, settings: LoadSettings) -> PtxOptions:
+    in_fatbin = parse_ptx_options([flag for flag in ptx.options if flag != "--compile-only"])
+    return settings.ptx_options.merged_over(in_fatbin)
 
 
 def assemble_for(gpu: Device, ptx: str, options: tuple[str, ...], pin: str) -> bytes:
@@ -143,8 +157,7 @@ def _assemble(
 ) -> _MachineCode:
     """Assembles a PTX entry through the cache: with the tool, or else with the driver."""
     ptx, target = Ptx(entry.read()).text, Target(context_of(gpu).sm, entry.arch.suffix)
-    in_fatbin = parse_ptx_options([flag for flag in entry.options if flag != "--compile-only"])
-    options = settings.ptx_options.merged_over(in_fatbin)
+    options = _options_for(entry, settings)
     if tool:
         deadline = start_deadline(settings.timeout)
         assembled = ptx_builder.assemble_locally(tool, ptx, target, options, deadline)
@@ -152,38 +165,12 @@ def _assemble(
         if options.others and not settings.ptx_options.others:
             warn(f"Without ptxas, the PTX's own options {' '.join(options.others)} are left out.")
             options = replace(options, others=())
-        assembled = _assemble_with_driver(gpu, ptx, target, options)
+        assembled = assemble_with_driver(gpu, ptx, target, options)
     assembler = str(tool or "the driver")
     origin = f"PTX {entry.version} for {entry.target}, assembled for {target} by {assembler}"
     origin += " (from the cache)" if assembled.cached else ""
     heading = [f"Assembled by {assembler} with --gpu-name={target}", *options.for_ptxas()]
     return _MachineCode(assembled.cubin, origin, f"{' '.join(heading)}\n{assembled.log}")
-
-
-def _assemble_with_driver(
-    gpu: Device, ptx: str, target: Target, options: PtxOptions
-) -> ptx_builder.Assembled:
-    if options.others:
-        raise InputError(
-            f"The driver's compiler has no option {options.others[0]}",
-            cause="invalid-option",
-            evidence="No ptxas or nvJitLink that reads this PTX is installed.",
-            fix=["install one", "leave the option out"],
-        )
-    values = {
-        ptx_jit.JitOption.MAX_REGISTERS: options.max_registers,
-        ptx_jit.JitOption.OPTIMIZATION_LEVEL: 0 if options.debug else options.level,
-        ptx_jit.JitOption.GENERATE_LINE_INFO: options.lineinfo or None,
-        ptx_jit.JitOption.GENERATE_DEBUG_INFO: options.debug or None,
-    }
-    jit_options = {option: int(value) for option, value in values.items() if value is not None}
-    return ptx_builder.assemble_cached(
-        context_of(gpu).driver.path,
-        ptx,
-        target,
-        options,
-        lambda: ptx_jit.assemble(gpu, ptx, jit_options, warn_spills=options.warn_spills),
-    )
 
 
 def _validated(data: bytes, image: Image, entry: Entry) -> Cubin:

@@ -64,6 +64,10 @@ def _constants_of_linked(build: Build, variables: Sequence[VariableInfo]) -> set
     }
 
 
+def may_hold_state(variable: str) -> bool:
+    return not _HOLDS_NO_STATE.match(variable)
+
+
 def _candidates(build: Build) -> list[VariableInfo]:
     variables = Cubin(Region.of(build.cubin)).variables
-    return [variable for variable in variables if not _HOLDS_NO_STATE.match(variable.name)]
+    return [variable for variable in variables if may_hold_state(variable.name)]

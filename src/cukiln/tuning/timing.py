@@ -14,6 +14,7 @@ from cukiln.runtime.arguments.frameworks import current_streams, is_being_captur
 from cukiln.runtime.driver import devices
 from cukiln.runtime.driver.devices import Device, DeviceAttribute, context_of
 from cukiln.runtime.launch.kernel import watch_launches
+from cukiln.runtime.launch.sanitizing import is_sanitizing, unsanitized_for_timing
 from cukiln.runtime.timing.sampling import Sampler, take_samples
 from cukiln.runtime.timing.stopwatch import Stopwatch, Work
 
@@ -85,11 +86,14 @@ def time_in_turn(
     footprints = [_footprint_of(work, stream) for work in works.values()]
     places = {footprint[:2] for footprint in footprints}
     stopwatches = {place: Stopwatch(*place, cold=cold) for place in places}
-    samplers = [
-        Sampler(stopwatches[footprint[:2]], work)
-        for work, footprint in zip(works.values(), footprints, strict=True)
-    ]
-    take_samples(samplers, seconds)
+    if is_sanitizing():
+        warn("The runs that bench times are unchecked. Only the one before them is sanitized.")
+    with unsanitized_for_timing():
+        samplers = [
+            Sampler(stopwatches[footprint[:2]], work)
+            for work, footprint in zip(works.values(), footprints, strict=True)
+        ]
+        take_samples(samplers, seconds)
     return {
         name: _timing_of(name, sampler, used if moved is None else used._replace(bytes=moved))
         for name, sampler, used in zip(works, samplers, footprints, strict=True)

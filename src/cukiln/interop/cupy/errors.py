@@ -27,6 +27,8 @@ _STATUSES = {
         (222, "UNSUPPORTED_PTX_VERSION", "ptx-newer-than-driver"),
         (301, "FILE_NOT_FOUND", "unreadable-file"),
         (500, "NOT_FOUND: named symbol not found", "kernel-not-found variable-not-found"),
+        (700, "ILLEGAL_ADDRESS", "out-of-bounds null-pointer read-only-array"),
+        (716, "MISALIGNED_ADDRESS", "misaligned-address"),
         (701, "LAUNCH_OUT_OF_RESOURCES", "too-many-registers"),
     ]
     for cause in causes.split()

@@ -12,6 +12,8 @@ from cukiln.operators.definition import Definition
 from cukiln.operators.inputs import host_array_error
 from cukiln.operators.plans import Plan, plan_finder
 from cukiln.operators.unrolling import Run
+from cukiln.runtime.launch.frozen import errors_unwrapped
+from cukiln.runtime.launch.sanitizing import is_sanitizing
 
 PLATFORM = "gpu"
 
@@ -40,7 +42,12 @@ def run_in_jax(definition: Definition) -> Run:
         given = [name for name in definition.arrays if constants[name] is not None]
         arrays = {name: _on_gpu(definition, name, constants.pop(name)) for name in given}
         # The text tells 0.0 from -0.0, which are equal.
-        results = find_jitted(*inputs)(tuple(constants.items()), repr(constants), arrays)
+        arguments = tuple(constants.items()), repr(constants), arrays
+        if is_sanitizing():
+            with errors_unwrapped():
+                results = jax.block_until_ready(find_jitted(*inputs)(*arguments))
+        else:
+            results = find_jitted(*inputs)(*arguments)
         return results[0] if len(results) == 1 else results
 
     return run

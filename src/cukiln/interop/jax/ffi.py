@@ -36,6 +36,8 @@ def launch(
         aliases = {operands.index(name): at for at, name in enumerate(written) if name in values}
         device = plan.kernel.device.index
         given = {name: Placeholder(layouts[name], device, at) for name, at in buffers.items()}
+        for name in given.keys() - written:
+            given[name].is_input_only = True
         inputs = map({**constants, **given}.get, definition.inputs)
         arguments = *inputs, *plan.derived, *map(given.get, plan.allocated)
         frozen = freeze(plan.kernel, plan.settings, definition.in_kernel_order(arguments))

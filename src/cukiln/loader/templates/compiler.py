@@ -20,11 +20,14 @@ class InstanceCompiler:
     Args:
         request: How to build the module. Its sources' snapshot holds the user's headers.
         build: What the module was built with, just now.
-        code_of: Makes a build ready for loading.
+        code_of: Makes a request's build ready for loading.
     """
 
     def __init__(
-        self, request: BuildRequest, build: Build, code_of: Callable[[Build], CompiledCode]
+        self,
+        request: BuildRequest,
+        build: Build,
+        code_of: Callable[[Build, BuildRequest], CompiledCode],
     ) -> None:
         variants = [variant for variant in request.module.variants if variant.name == build.variant]
         module = request.module._replace(variants=tuple(variants), fallback=False)
@@ -33,8 +36,8 @@ class InstanceCompiler:
         self.has_names = any(source.names for source in module.sources)
         self._nvcc_inputs = NvccInputs(build) if build.compiler == "nvcc" else None
 
-    def compile(self, template: str, expression: str, name: str) -> Build:
-        """Returns a build that has the C++ `expression` among its kernels. `name` is for errors."""
+    def compile(self, template: str, expression: str, name: str) -> tuple[Build, BuildRequest]:
+        """Returns a build of the C++ `expression`, with its request. `name` is for errors."""
         from cukiln.compiler.assembly.parts import distribute_names
 
         self._require_same_files(name)
@@ -43,9 +46,11 @@ class InstanceCompiler:
         owner = next(index for index, source in enumerate(owners) if source.names)
         text = sources[owner].source + _epilogue(template, expression)
         sources[owner] = replace(sources[owner], source=text, names=(expression,))
-        module = self._request.module._replace(sources=tuple(sources))
+        request = self._request._replace(
+            module=self._request.module._replace(sources=tuple(sources))
+        )
         try:
-            build = build_module(self._request._replace(module=module))
+            build = build_module(request)
         except CompileError as error:
             if error.cause != "kernel-not-found":
                 error.summary += f", as {name}"
@@ -60,7 +65,7 @@ class InstanceCompiler:
             ) from None
         if change := self._nvcc_inputs and self._nvcc_inputs.change_in(build):
             raise _changed_error(name, change, "call jit again")
-        return build
+        return build, request
 
     def _require_same_files(self, name: str) -> None:
         """Raises if a file that the compiler reads, and the snapshot lacks, may have changed."""

@@ -9,6 +9,7 @@ from cukiln.binary import cxx
 from cukiln.binary.parameters import overload_name
 from cukiln.binary.signature import KernelInfo
 from cukiln.binary.templates import SourceTemplates, Template
+from cukiln.builder.request import BuildRequest
 from cukiln.compiler.build import Build, details_of
 from cukiln.loader.code import LoadedCode
 from cukiln.loader.templates.variables import VariableGuard
@@ -71,15 +72,16 @@ class Instances:
         """Returns the instantiation `name`. The types of its `parameters` pick out an overload."""
         assert self._compiler
         expression = _expression(name, parameters)
-        return self._load(self._compiler.compile(template, expression, name), expression)
+        return self._load(*self._compiler.compile(template, expression, name), expression)
 
     def describe(self, template: str, name: str, parameters: str | None = None) -> KernelInfo:
         """Compiles as `compile` does, but loads nothing."""
         assert self._compiler
         expression = _expression(name, parameters)
-        return self._compiler.compile(template, expression, name).kernels[expression]
+        build, _ = self._compiler.compile(template, expression, name)
+        return build.kernels[expression]
 
-    def _load(self, build: Build, key: str) -> Kernel:
+    def _load(self, build: Build, request: BuildRequest, key: str) -> Kernel:
         """Loads a kernel of another build, unless the module has it under some other spelling."""
         assert self._compiler
         info = build.kernels[key]
@@ -91,7 +93,7 @@ class Instances:
         with self._lock, relaxed_capture(context_of(device)):  # a first call may come in a capture
             if full_name not in self._compiled:
                 self.variables.admit(info, build, self._expression_for(info))
-                code = self._compiler.code_of(build)
+                code = self._compiler.code_of(build, request)
                 self._compiled[full_name] = LoadedCode(code, device).kernel(key)
             return self._compiled[full_name]
 

@@ -49,6 +49,14 @@ class CheckedArray(NamedTuple):
     view: arrays.ArrayView
 
     @property
+    def offset(self) -> int:
+        """Where its address lies among the bytes of its argument."""
+        parameter = self.part.parameter
+        return self.part.offset + (
+            parameter.fields[0].offset if structs.is_accessor(parameter) else 0
+        )
+
+    @property
     def span(self) -> range:
         """The addresses from its lowest byte to its highest."""
         view, item_size = self.view, dtypes.size_of(self.view.dtype)
@@ -124,6 +132,14 @@ class CheckedCall:
         if self._stream is None:
             self._stream = self._choose_stream()
         return self._stream
+
+    def streams_to_wait_for(self, stream: int, *, ordered: bool) -> dict[int, list[object]]:
+        """Returns the other streams that a launch on `stream` must follow, with their arrays."""
+        return {
+            other: arrays
+            for other, arrays in self.arrays_by_stream.items()
+            if other != stream and (ordered or other == self.yielding_stream)
+        }
 
     def _choose_stream(self) -> int:
         """Returns the first array's stream, unless it yields to a framework's current stream.

@@ -16,7 +16,8 @@ class LoadedImage:
     """The driver's `CUmodule`, which is `handle`. It is unloaded with its last reference.
 
     `data` is the cubin or PTX. `listing` returns the `ptx` or the `sass` of one of its kernels,
-    which takes a compiler's tools.
+    which takes a compiler's tools. So does `sanitizer`, which is given a kernel, a call, the
+    settings and the stream. It runs that launch through the kernel's twin, or returns False.
     """
 
     def __init__(
@@ -24,6 +25,7 @@ class LoadedImage:
         image: bytes,
         device: Device,
         listing: Callable[[str, KernelInfo], str] = lambda *_: "",
+        sanitizer: Callable[..., bool] = lambda *_: False,
     ) -> None:
         handle, log = c_void_p(), None
         options: tuple[object, ...] = 0, None, None
@@ -40,7 +42,7 @@ class LoadedImage:
                 driver.describe(code),
                 log.value.decode(errors="replace") if log else "",
             )
-        self.data, self.device, self.listing = image, device, listing
+        self.data, self.device, self.listing, self.sanitizer = image, device, listing, sanitizer
         self.handle = handle.value or 0
         self._resource = DriverResource(device._context, self.handle, "cuModuleUnload")
 

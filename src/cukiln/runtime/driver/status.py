@@ -9,10 +9,12 @@ INVALID_HANDLE = 400
 COOPERATIVE_TOO_LARGE = 720
 # After one of these, the context is lost for the rest of the process.
 FAULTS = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
-FAULT_FIXES = (
-    "set CUKILN_DEBUG=1, which waits after each launch and names the kernel",
-    "build with lineinfo=True and run under compute-sanitizer",
+SANITIZE_FIX = "set CUKILN_SANITIZE=1, which names the argument and the line of a bad access"
+COMPUTE_SANITIZER_FIX = (
+    "build with lineinfo=True and run under compute-sanitizer --padding 64, with the caching "
+    "allocator off: PYTORCH_NO_CUDA_MEMORY_CACHING=1, or cupy.cuda.set_allocator(None)"
 )
+_DEBUG_FIX = "set CUKILN_DEBUG=1, which waits after each launch and names the kernel"
 
 CAPTURE_FAULTS = range(900, 909)
 
@@ -64,7 +66,7 @@ def call_failed(function: str, code: int, description: str) -> DriverError:
             "An earlier kernel faulted on the GPU",
             cause="kernel-fault",
             evidence=f"{evidence}\nThe GPU stays unusable until this process ends.",
-            fix=FAULT_FIXES,
+            fix=[SANITIZE_FIX, _DEBUG_FIX, COMPUTE_SANITIZER_FIX],
         )
     fallback = (
         "driver-call-failed",

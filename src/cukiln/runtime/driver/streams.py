@@ -94,6 +94,7 @@ class Capture:
 class _ThreadState(threading.local):
     capture: Capture | None = None  # the `cukiln.capture` block that the thread is in
     on_launch: Callable[[Any], None] | None = None  # see `watch_launches`
+    is_timing = False  # see `unsanitized_for_timing`
 
 
 this_thread = _ThreadState()

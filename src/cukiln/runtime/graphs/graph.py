@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ctypes import byref, c_uint64
 
 from cukiln.errors import InputError
+from cukiln.log import warn
 from cukiln.runtime.driver import devices
 from cukiln.runtime.driver.devices import Device
 from cukiln.runtime.driver.streams import Capture, Event, Stream, stream_handle, this_thread
@@ -20,7 +21,7 @@ class Graph:
     """What `capture` recorded. Its kernels and their arrays stay alive for as long as it does."""
 
     def __init__(self, recorded: Capture) -> None:
-        self._capture = recorded
+        self._capture, self._has_warned = recorded, False
 
     @property
     def device(self) -> Device:
@@ -43,6 +44,9 @@ class Graph:
                 cause="capture-broken",
                 fix="replay it after a with block that ends without an error",
             )
+        if launcher.sanitize_reasons and not self._has_warned:
+            warn("A graph's kernels run unchecked. Launch them outside a graph to check them.")
+            self._has_warned = True
         usual_streams = self._capture.uncaptured_streams()
         chosen = next(iter(usual_streams), 0) if stream is None else stream_handle(stream)
         others = set(usual_streams) - {chosen}

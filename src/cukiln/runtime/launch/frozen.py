@@ -1,34 +1,47 @@
 """Writes a whole launch as bytes, which the handler in native/xla.h runs with XLA's own arrays."""
 
+import contextlib
 import hashlib
 import struct
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cukiln.runtime.arguments import dtypes, structs
+from cukiln.errors import BoundsError
+from cukiln.runtime.arguments import dtypes
 from cukiln.runtime.arguments.call import CheckedCall, mismatch_error
 from cukiln.runtime.arguments.layouts import ArrayLayout
 from cukiln.runtime.arguments.values import MismatchError
-from cukiln.runtime.launch.kernel import Kernel
-from cukiln.runtime.launch.settings import shape_of
+from cukiln.runtime.launch.kernel import Kernel, run_sanitized
+from cukiln.runtime.launch.settings import LaunchSettings, shape_of
 from cukiln.runtime.native import launcher
 
-_FROZEN_LAUNCH, _ADDRESS = struct.Struct("=Q12IiI"), struct.Struct("=3I")
+_FROZEN_LAUNCH, _ADDRESS = struct.Struct("=Q8s12IiI"), struct.Struct("=3I")
 
 _ids: dict[Kernel, int] = {}
 _lock = threading.Lock()
+# What each frozen launch was made from, in case it is to be sanitized.
+_thawed: dict[bytes, tuple[Kernel, LaunchSettings, Sequence[object]]] = {}
+_last_error: list[BoundsError] = []
 
 
 class Placeholder(launcher.Memory):
     """Stands for an array that may have no address yet. It is checked as any other array is.
 
-    `buffer` is its position among the call's operands and results.
+    `buffer` is its position among the call's operands and results. If it `is_input_only`, its
+    library takes it to be left as it is.
     """
 
+    is_input_only = False
+
     def __init__(self, layout: ArrayLayout, device: int, buffer: int = 0, address: int = 0) -> None:
-        self.shape, self.buffer = layout.shape, buffer
+        self.layout, self.shape, self.buffer = layout, layout.shape, buffer
         self._address, self._device, self._dtype = address, device, dtypes.code_named(layout.dtype)
+
+    def at(self, address: int) -> "Placeholder":
+        placed = Placeholder(self.layout, self._device, self.buffer, address)
+        placed.is_input_only = self.is_input_only
+        return placed
 
 
 def freeze(kernel: Kernel, settings: Mapping[str, Any], arguments: Sequence[object]) -> bytes:
@@ -47,18 +60,59 @@ def freeze(kernel: Kernel, settings: Mapping[str, Any], arguments: Sequence[obje
         if isinstance(value, Placeholder)
     ]
     cluster, carveout = settings.get("cluster"), settings.get("carveout")
+    checked = LaunchSettings(
+        shape_of("grid", settings["grid"]),
+        shape_of("block", settings["block"]),
+        settings.get("shared_bytes", 0),
+        cluster=None if cluster is None else shape_of("cluster", cluster),
+        cooperative=bool(settings.get("cooperative")),
+    )
+    arrays = [
+        (each.layout, each.is_input_only) for each in arguments if isinstance(each, Placeholder)
+    ]
     head = _FROZEN_LAUNCH.pack(
         _id_of(kernel),
-        *shape_of("grid", settings["grid"]),
-        *shape_of("block", settings["block"]),
-        settings.get("shared_bytes", 0),
-        *((0, 0, 0) if cluster is None else shape_of("cluster", cluster)),
-        bool(settings.get("cooperative")),
+        hashlib.sha256(repr(arrays).encode()).digest(),
+        *checked.grid,
+        *checked.block,
+        checked.shared_bytes,
+        *(checked.cluster or (0, 0, 0)),
+        checked.cooperative,
         bool(settings.get("programmatic")),
         -1 if carveout is None else carveout,
         len(addresses),
     )
-    return b"".join([head, *packed_arguments(kernel, call), *addresses])
+    frozen = b"".join([head, *packed_arguments(kernel, call), *addresses])
+    _thawed[frozen] = kernel, checked, arguments
+    return frozen
+
+
+def _run_sanitized(frozen: bytes, stream: int, packed_addresses: bytes) -> bool:
+    """The handler calls this while launches are sanitized, with the addresses of XLA's arrays."""
+    kernel, settings, arguments = _thawed[frozen]
+    addresses = memoryview(packed_addresses).cast("P")
+    placed = (
+        each.at(addresses[each.buffer]) if isinstance(each, Placeholder) else each
+        for each in arguments
+    )
+    with kernel.device._context:
+        call = CheckedCall(kernel.info, kernel.device, tuple(placed), stream)
+        try:
+            return run_sanitized(kernel, call, settings._replace(ordered=False), stream)
+        except BoundsError as error:
+            _last_error[:] = [error]
+            raise
+
+
+@contextlib.contextmanager
+def errors_unwrapped() -> Iterator[None]:
+    """Raises a `BoundsError` again, in place of the error in which XLA passed on its text."""
+    try:
+        yield
+    except RuntimeError as wrapper:
+        if _last_error and _last_error[0].summary in str(wrapper):
+            raise _last_error.pop() from None
+        raise
 
 
 def packed_arguments(kernel: Kernel, call: CheckedCall) -> list[bytes]:
@@ -69,10 +123,9 @@ def packed_arguments(kernel: Kernel, call: CheckedCall) -> list[bytes]:
 def _bytes_of(kernel: Kernel, index: int, value: object) -> bytes:
     if isinstance(value, launcher.UncheckedArray):
         return struct.pack("P", value.target)
-    try:
-        return structs.pack_whole(kernel.info.parameters[index], value)
-    except MismatchError as error:
-        raise mismatch_error(kernel.info, index, error) from None
+    packed = kernel._pack(index, value)
+    assert packed is not None  # the call has packed whatever holds arrays
+    return packed
 
 
 def _id_of(kernel: Kernel) -> int:
@@ -86,6 +139,6 @@ def _id_of(kernel: Kernel) -> int:
             signature = kernel.info.signature
             namesakes = sum(other.info.signature == signature for other in _ids)
             digest = hashlib.sha256(f"{namesakes} {signature}".encode()).digest()
-            launcher.pin_kernel(kernel, kernel_id := int.from_bytes(digest[:8]))
+            launcher.pin_kernel(kernel, kernel_id := int.from_bytes(digest[:8]), _run_sanitized)
             _ids[kernel] = kernel_id
         return _ids[kernel]

@@ -1,5 +1,6 @@
 // The launch path's Python module. Its other parts are headers, so that they inline into one call.
 // launcher.pyi documents the names, and __init__.py says what each header is for.
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "capsules.h"
@@ -43,6 +44,7 @@ static bool add_registries(PyObject *module) {
            !PyModule_AddObjectRef(module, "stream_sources", stream_sources = PyDict_New()) &&
            !PyModule_AddObjectRef(module, "scalar_types", scalar_types = PyDict_New()) &&
            !PyModule_AddObjectRef(module, "exported_types", exported_types = PySet_New(NULL)) &&
+           !PyModule_AddObjectRef(module, "sanitize_reasons", sanitize_reasons = PySet_New(NULL)) &&
            !PyModule_AddObjectRef(module, "slow_path_reasons", slow_path_reasons = PySet_New(NULL));
 }
 

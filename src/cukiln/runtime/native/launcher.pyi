@@ -11,6 +11,7 @@ scalar_types: dict[type, bytes]  # the kind and size of each NumPy scalar type t
 exported_types: set[type]  # those of JAX's array types that Python has met
 # Reasons, such as debug mode, for every launch to go through `Kernel._launch_checked`.
 slow_path_reasons: set[object]
+sanitize_reasons: set[object]  # those of them for which launches are sanitized
 
 class KernelBase:
     """The base of `cukiln.Kernel`, whose private methods it calls for all that is unusual."""
@@ -149,5 +150,8 @@ def notifier(pipe: int, /) -> int:
 def xla_handler() -> object:
     """Returns a capsule of the C function that XLA calls, with a launch of launch/frozen.py."""
 
-def pin_kernel(kernel: KernelBase, kernel_id: int, /) -> None:
-    """Keeps the kernel for good, and lets that handler find it by the number."""
+def pin_kernel(kernel: KernelBase, kernel_id: int, run_sanitized: object, /) -> None:
+    """Keeps the kernel for good, and lets that handler find it by the number.
+
+    While launches are sanitized, the handler offers each one to `run_sanitized` first.
+    """

@@ -1,4 +1,5 @@
-// The handler through which XLA launches a kernel, for JAX. It runs without Python or the GIL.
+// The handler through which XLA launches a kernel, for JAX. It runs without Python or the GIL,
+// unless launches are being sanitized.
 //
 // One handler serves every kernel. All that it needs is in the call's one attribute, which
 // launch/frozen.py writes: a `FrozenLaunch`, each argument's bytes, and the `Address`es.
@@ -12,7 +13,7 @@
 #include "xla_abi.h"
 
 typedef struct {
-    uint64_t kernel_id;
+    uint64_t kernel_id, shapes_digest;  // the second only tells launches apart, for Python
     uint32_t grid[3], block[3], shared_bytes, cluster[3], cooperative, programmatic;
     int32_t carveout;
     uint32_t address_count;
@@ -31,6 +32,8 @@ typedef struct Pinned {
 } Pinned;
 
 static _Atomic(Pinned *) pinned_kernels;
+static PyObject *sanitize_reasons;  // a set, which is empty unless launches are sanitized
+static PyObject *run_sanitized;     // in launch/frozen.py
 
 static Kernel *find_pinned(uint64_t id) {
     Pinned *pinned = pinned_kernels;
@@ -42,6 +45,11 @@ static Kernel *find_pinned(uint64_t id) {
 
 #define XLA_HEADER(type, last) {offsetof(type, last) + sizeof(((type *)0)->last), NULL}
 
+static void *xla_error_of(const XlaApi *api, const char *message) {
+    XlaErrorRequest request = {XLA_HEADER(XlaErrorRequest, code), message, XLA_FAILED_PRECONDITION};
+    return api->create_error(&request);
+}
+
 __attribute__((format(printf, 2, 3))) static void *xla_error(const XlaApi *api, const char *format,
                                                              ...) {
     char message[400];
@@ -49,8 +57,7 @@ __attribute__((format(printf, 2, 3))) static void *xla_error(const XlaApi *api, 
     va_start(values, format);
     vsnprintf(message, sizeof message, format, values);
     va_end(values);
-    XlaErrorRequest request = {XLA_HEADER(XlaErrorRequest, code), message, XLA_FAILED_PRECONDITION};
-    return api->create_error(&request);
+    return xla_error_of(api, message);
 }
 
 static bool is_known(XlaVersion version) {
@@ -96,6 +103,13 @@ static bool take(XlaBytes *bytes, void *destination, size_t size) {
     return true;
 }
 
+// Returns the address of one of the call's operands, or of the results that follow them.
+static void *buffer_at(const XlaCallFrame *frame, int64_t index) {
+    const XlaBuffers *operands = &frame->operands, *results = &frame->results;
+    return index < operands->count ? operands->items[index]->data
+                                   : results->items[index - operands->count]->data;
+}
+
 // Fills the slots as `pack` does. Returns false if the rest of the attribute does not fit the call.
 static bool thaw_arguments(const XlaCallFrame *frame, const Kernel *kernel, XlaBytes rest,
                            uint32_t address_count, void **slots) {
@@ -105,16 +119,13 @@ static bool thaw_arguments(const XlaCallFrame *frame, const Kernel *kernel, XlaB
         slots[index] = (char *)(slots + count) + parameters[index].offset;
         if (!take(&rest, slots[index], parameters[index].size)) return false;
     }
-    const XlaBuffers *operands = &frame->operands, *results = &frame->results;
     for (Address at; address_count; address_count--) {
         if (!take(&rest, &at, sizeof at) || at.argument >= count ||
             at.offset + sizeof(void *) > (size_t)parameters[at.argument].size ||
-            at.buffer >= operands->count + results->count)
+            at.buffer >= frame->operands.count + frame->results.count)
             return false;
-        const XlaBuffer *buffer = at.buffer < operands->count
-                                      ? operands->items[at.buffer]
-                                      : results->items[at.buffer - operands->count];
-        memcpy((char *)slots[at.argument] + at.offset, &buffer->data, sizeof buffer->data);
+        void *address = buffer_at(frame, at.buffer);
+        memcpy((char *)slots[at.argument] + at.offset, &address, sizeof address);
     }
     return !rest.size;
 }
@@ -127,6 +138,36 @@ static int launch_frozen(Kernel *kernel, const FrozenLaunch *frozen, void *strea
     add_attributes(&config, frozen->cluster, frozen->cooperative, frozen->programmatic);
     Dispatch dispatch = dispatch_for(kernel, &config, &frozen->carveout, stream, slots);
     return launch_in_context(&dispatch);
+}
+
+// Turns the Python exception that is set into an error for XLA.
+static void *xla_error_of_exception(const XlaApi *api) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    PyObject *text = PyObject_Str(exception);
+    const char *message = text ? PyUnicode_AsUTF8(text) : NULL;
+    void *error = xla_error_of(api, message ? message : "A sanitized cukiln function failed");
+    PyErr_Clear();
+    Py_XDECREF(text), Py_XDECREF(type), Py_XDECREF(exception), Py_XDECREF(traceback);
+    return error;
+}
+
+// Has Python run the launch through its kernel's twin. Returns false if it is still to be made.
+static bool launch_sanitized(const XlaCallFrame *frame, void *stream, void **error) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    const XlaBytes *frozen = frame->attributes.values[0];
+    int64_t count = frame->operands.count + frame->results.count;
+    void **addresses = alloca(count * sizeof *addresses);
+    for (int64_t index = 0; index < count; index++) addresses[index] = buffer_at(frame, index);
+    PyObject *result = PyObject_CallFunction(
+        run_sanitized, "y#Ky#", frozen->data, (Py_ssize_t)frozen->size,
+        (unsigned long long)(uintptr_t)stream, addresses, (Py_ssize_t)(count * sizeof *addresses));
+    if (!result) *error = xla_error_of_exception(frame->api);
+    bool is_done = result != Py_False;
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return is_done;
 }
 
 static void *handle_xla_call(XlaCallFrame *frame) {
@@ -153,6 +194,7 @@ static void *handle_xla_call(XlaCallFrame *frame) {
 
     void *stream = NULL, *error = find_stream(frame, kernel, &stream);
     if (error) return error;
+    if (PySet_GET_SIZE(sanitize_reasons) && launch_sanitized(frame, stream, &error)) return error;
     int status = launch_frozen(kernel, &frozen, stream, slots);
     if (!status) return NULL;
     return xla_error(api, "The driver refused to launch a cukiln function, with CUDA error %d "
@@ -167,9 +209,10 @@ static PyObject *py_xla_handler(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 }
 
 static PyObject *py_pin_kernel(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *kernel;
+    PyObject *kernel, *sanitizer;
     unsigned long long id;
-    if (!PyArg_ParseTuple(args, "O!K", KernelType, &kernel, &id)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!KO", KernelType, &kernel, &id, &sanitizer)) return NULL;
+    if (!run_sanitized) run_sanitized = Py_NewRef(sanitizer);
     Pinned *pinned = malloc(sizeof *pinned);
     if (!pinned) return PyErr_NoMemory();
     *pinned = (Pinned){id, (Kernel *)Py_NewRef(kernel), pinned_kernels};

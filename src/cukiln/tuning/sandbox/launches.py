@@ -8,7 +8,6 @@ from cukiln.binary.signature import Parameter
 from cukiln.runtime.arguments.arrays import is_immutable
 from cukiln.runtime.arguments.call import CheckedArray, CheckedCall
 from cukiln.runtime.arguments.layouts import ArrayLayout, layout_of_array
-from cukiln.runtime.arguments.structs import is_accessor
 from cukiln.runtime.driver.devices import context_of
 from cukiln.runtime.launch.frozen import Placeholder, packed_arguments
 from cukiln.runtime.launch.kernel import Kernel, image_behind
@@ -50,5 +49,4 @@ def _checkable(argument: Any, device: int) -> object:
 
 def _relocation_of(array: CheckedArray) -> Relocation:
     part = array.part
-    offset = part.offset + (part.parameter.fields[0].offset if is_accessor(part.parameter) else 0)
-    return Relocation(part.path, part.route[0], offset, isinstance(part.value, TensorMapBase))
+    return Relocation(part.path, part.route[0], array.offset, isinstance(part.value, TensorMapBase))

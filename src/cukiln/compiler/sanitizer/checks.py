@@ -1,0 +1,252 @@
+"""Writes one block of a twin, with a check before each access.
+
+A check is a few instructions and no branch: its result is a predicate, under which the access
+runs. One branch at the block's end is taken if any check failed, and only there is each access
+handed to `cukiln_record`. So loads still overlap, and the arithmetic is compiled as it was.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from cukiln.compiler.sanitizer.accesses import SPACE_WORDS, MemoryAccess
+from cukiln.compiler.sanitizer.extents import Extent, ExtentFinder, Operand, address_bits
+from cukiln.compiler.sanitizer.sites import Site
+from cukiln.compiler.sanitizer.syntax import NAME, BodyItem, Instruction, integer
+from cukiln.compiler.sanitizer.tables import FLAGS_AT, REPORT, SPARE, WIDEST_ACCESS
+from cukiln.compiler.sanitizer.writer import PtxWriter
+
+_FEWEST_IN_GROUP = 4
+_WIDEST_LOAD = 16
+_MOST_ADDRESSES = 16
+import os
+
+X = os.environ.get("X", "")
+
+
+class _Check(NamedTuple):
+    """A check that was written. `base` is a copy of the address's register, as it was then."""
+
+    base: str
+    length: Operand
+    extent: Extent
+    passes: str
+
+
+class _Group:
+    """Like reads of shared memory at fixed offsets from one register, which share one check.
+
+    A matrix product has hundreds of those. If one is bad, none of the group reads its own place.
+    """
+
+    def __init__(self, reads: Sequence[MemoryAccess]) -> None:
+        offsets = [integer(read.address.offset) or 0 for read in reads]
+        self.low, self.high = min(offsets), max(offsets) + reads[0].size
+        self.check: _Check | None = None
+        self.safe_base = ""
+
+
+class BlockChecks:
+    """Writes the checks of one block. Call `finish` at its end."""
+
+    def __init__(
+        self,
+        code: PtxWriter,
+        extents: ExtentFinder,
+        sites: Mapping[Instruction, Sequence[Site]],
+        instructions: Sequence[Instruction],
+    ) -> None:
+        self._code, self._extents, self._sites = code, extents, sites
+        self._groups = _groups_in(instructions, sites)
+        self._checks: list[tuple[Site, MemoryAccess, _Check]] = []
+        self._all_pass = ""
+
+    def check(self, instruction: Instruction) -> Instruction:
+        """Writes an instruction's checks, and returns the form of it that obeys them."""
+        passes = ""
+        for site in self._sites.get(instruction, ()):
+            if not (access := site.access) or (site.is_never_checked and address_bits(access) < 64):
+                continue
+            if group := self._groups.get(instruction):
+                check = (group.check or self._check_group(site, access, group))._replace(
+                    length=access.size
+                )
+            else:
+                check = self._check(site, access, self._length_of(instruction, access))
+            self._checks.append((site, access, check))
+            if group and group.safe_base:
+                address = f"[{group.safe_base}+{access.address.offset}]"
+                instruction = replace(instruction, operands=(instruction.operands[0], address))
+            elif (site.is_in_fusion and site.can_redirect) or (
+                "r" in X and instruction.operation == "ld" and address_bits(access) == 64
+            ):
+                instruction = self._redirected(instruction, access, check)
+            elif access.lanes:  # the whole warp must run the instruction, or none of it
+                passes = self._code.register("pred")
+                self._code.add(
+                    "vote.sync.all.pred", passes, check.passes, -1, guard=instruction.guard
+                )
+            else:
+                passes = self._code.all_of(passes, check.passes)
+        if passes:
+            self._give_default_results(instruction, passes)
+            instruction = replace(instruction, guard=self._code.all_of(instruction.guard, passes))
+        return instruction
+
+    def finish(self) -> None:
+        code = self._code
+        for site, _, check in self._checks:
+            if check.extent.is_unknown and not site.has_fallback:
+                flag = f"[{REPORT}+{FLAGS_AT + site.number}]"
+                code.add("st.global.u8", flag, 1, guard=check.extent.is_unknown)
+        if not self._checks:
+            return
+        code.add("bra", done := code.label(), guard=self._all_pass)
+        for site, access, (base, length, extent, _) in self._checks:
+            bits = address_bits(access)
+            address = code.value(bits, f"add.s{bits}", base, access.address.offset)
+            place = address, length, extent.start, extent.size, extent.allowed
+            wide = (
+                each if bits == 64 or isinstance(each, int) else code.value(64, "cvt.s64.s32", each)
+                for each in place
+            )
+            arguments = site.number, extent.origin, access.alignment, *wide
+            code.add("call", "cukiln_record", f"({', '.join(map(str, arguments))})")
+        code.lines.append(f"{done}:")
+
+    def _check(self, site: Site, access: MemoryAccess, length: Operand) -> _Check:
+        code, bits = self._code, address_bits(access)
+        base, offset = code.copy_of(access.address.base, bits, access.space), access.address.offset
+        extent = self._extents.extent_of(site, access)
+        # The offset is added last, so that accesses with one base share the rest of the work.
+        distance = code.value(bits, f"sub.s{bits}", base, extent.start)
+        distance = code.value(bits, f"add.s{bits}", distance, offset)
+        room = code.value(bits, f"sub.s{bits}", extent.allowed, length)
+        limit = code.value(bits, f"max.s{bits}", code.value(bits, f"add.s{bits}", room, 1), 0)
+        passes = code.predicate(f"setp.lt.u{bits}", distance, limit)
+        if access.alignment > 1:
+            low = base if bits == 32 else code.value(32, "cvt.u32.u64", base)
+            if not _is_multiple(offset, access.alignment):
+                low = code.value(32, "add.s32", low, offset)
+            excess = code.value(32, "and.b32", low, access.alignment - 1)
+            passes = code.predicate("setp.eq.and.u32", excess, 0, passes)
+        if not isinstance(length, int):
+            passes = code.predicate(f"setp.eq.or.u{bits}", length, 0, passes)
+        self._all_pass = code.all_of(self._all_pass, passes)
+        return _Check(base, length, extent, passes)
+
+    def _check_group(self, site: Site, access: MemoryAccess, group: _Group) -> _Check:
+        lowest = access._replace(address=access.address._replace(offset=str(group.low)))
+        check = group.check = self._check(site, lowest, group.high - group.low)
+        # ptxas merges neighbouring loads into vectors only if they have no predicate. So where the
+        # variable has room for them all, a failed check sends them there instead.
+        low, code = group.low - group.low % _WIDEST_LOAD, self._code
+        if (
+            site.is_fixed
+            and isinstance(size := check.extent.size, int)
+            and group.high - low <= size
+        ):
+            start = code.value(32, "and.b32", check.extent.start, -_WIDEST_LOAD)
+            inside = code.value(32, "sub.s32", start, low)
+            group.safe_base = code.value(32, "selp.b32", check.base, inside, check.passes)
+        return check
+
+    def _redirected(
+        self, instruction: Instruction, access: MemoryAccess, check: _Check
+    ) -> Instruction:
+        """Returns the instruction with an address that is a harmless one if the check failed."""
+        code, base, modifiers = self._code, check.base, instruction.modifiers
+        if address_bits(access) < 64:
+            base = code.value(64, f"cvta.{access.space}.u64", code.value(64, "cvt.u64.u32", base))
+            modifiers = tuple(word for word in modifiers if word not in SPACE_WORDS)
+        own = code.value(64, "add.s64", base, access.address.offset)
+        spare = code.value(64, "mov.u64", f"{SPARE}+{WIDEST_ACCESS * access.is_write}")
+        operands = list(instruction.operands)
+        operands[access.operand] = f"[{code.value(64, 'selp.b64', own, spare, check.passes)}]"
+        return replace(instruction, modifiers=modifiers, operands=tuple(operands))
+
+    def _length_of(self, instruction: Instruction, access: MemoryAccess) -> Operand:
+        """Returns the bytes that this thread touches. They are 0 if it makes no access."""
+        code, bits = self._code, address_bits(access)
+        length: Operand = access.size
+        conditions = [instruction.guard]
+        if tile := access.tile:
+            items = code.value(64, "mad.wide.u32", tile.stride, tile.lines - 1, tile.items_in_line)
+            length = code.value(
+                64, "shr.u64", code.value(64, "mul.lo.u64", items, tile.item_bits), 3
+            )
+            length = length if bits == 64 else code.value(32, "cvt.u32.u64", length)
+        elif code.is_predicate(skips := access.length.lstrip("!")):
+            conditions.append(skips if skips != access.length else f"!{skips}")
+        elif access.length:
+            length = code.copy_of(access.length, bits)
+        if 0 < access.lanes < 32:
+            lane = code.value(32, "mov.u32", "%laneid")
+            conditions.append(code.predicate("setp.lt.u32", lane, access.lanes))
+        for condition in filter(None, conditions):
+            length = code.value(bits, f"selp.b{bits}", length, 0, condition)
+        return length
+
+    def _give_default_results(self, instruction: Instruction, passes: str) -> None:
+        """Makes a skipped read give zero, and a skipped wait for a barrier succeed."""
+        code, inputs = (
+            self._code,
+            NAME.findall(" ".join([instruction.guard, *instruction.operands[1:]])),
+        )
+        for result in instruction.results:
+            # Without a guard, ptxas sees that the register's earlier value is dead.
+            is_live = instruction.guard or result in inputs
+            guard = code.all_of(instruction.guard, f"!{passes}") if is_live else ""
+            if code.is_predicate(result):
+                code.add("mov.pred", result, 1, guard=guard)
+            elif (bits := code.bits_of(result)) in (16, 32, 64):
+                code.add(f"mov.b{bits}", result, 0, guard=guard)
+
+
+def shortened(
+    block: list[BodyItem], sites: Mapping[Instruction, Sequence[Site]]
+) -> Iterator[list[BodyItem]]:
+    """Cuts a block that has many addresses, since each stays in a register until the block ends."""
+    start = 0
+    bases: set[str] = set()
+    for position, item in enumerate(block):
+        for site in sites.get(item, ()) if isinstance(item, Instruction) else ():
+            if site.access and (base := site.access.address.base) not in bases:
+                if (
+                    len(bases) >= (8 if "8" in X else 32 if "3" in X else _MOST_ADDRESSES)
+                    and not site.is_in_fusion
+                ):
+                    yield block[start:position]
+                    start, bases = position, set()
+                bases.add(base)
+    yield block[start:]
+
+
+def _groups_in(
+    instructions: Sequence[Instruction], sites: Mapping[Instruction, Sequence[Site]]
+) -> dict[Instruction, _Group]:
+    runs: dict[tuple[str, int, int], dict[Instruction, MemoryAccess]] = {}
+    writes = Counter[str]()
+    for instruction in instructions:
+        for site in sites.get(instruction, ()):
+            if (access := site.access) and _can_be_grouped(instruction, access):
+                base = access.address.base
+                runs.setdefault((base, writes[base], access.size), {})[instruction] = access
+        writes.update(instruction.results)
+    groups: dict[Instruction, _Group] = {}
+    for run in runs.values():
+        if len(run) >= _FEWEST_IN_GROUP:
+            groups |= dict.fromkeys(run, _Group(list(run.values())))
+    return groups
+
+
+def _can_be_grouped(instruction: Instruction, access: MemoryAccess) -> bool:
+    is_plain_read = instruction.operation == "ld" and not instruction.guard
+    is_aligned = _is_multiple(access.address.offset, access.alignment)
+    return is_plain_read and access.space == "shared" and is_aligned
+
+
+def _is_multiple(offset: str, alignment: int) -> bool:
+    number = integer(offset)
+    return number is not None and number % alignment == 0
