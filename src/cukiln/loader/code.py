@@ -9,6 +9,7 @@ from cukiln.binary.signature import KernelInfo, VariableInfo
 from cukiln.runtime.driver.devices import Device
 from cukiln.runtime.driver.images import LoadedImage
 from cukiln.runtime.launch.kernel import Kernel, replace_code
+from cukiln.runtime.launch.pending import PendingLaunch
 
 if TYPE_CHECKING:
     from cukiln.binary.templates import SourceTemplates
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from cukiln.compiler.assembly.options import PtxOptions
     from cukiln.compiler.build import Build
     from cukiln.loader.sanitizer.source import TwinSource
-    from cukiln.runtime.arguments.call import CheckedCall
-    from cukiln.runtime.launch.settings import LaunchSettings
 
 
 class CompiledCode(NamedTuple):
@@ -55,13 +54,11 @@ class CompiledCode(NamedTuple):
         cubin = self.build.cubin if self.build and self.image[:4] != b"\x7fELF" else self.image
         return machine_code_in(cubin).get(kernel.symbol, "")
 
-    def sanitize(
-        self, kernel: Kernel, call: "CheckedCall", settings: "LaunchSettings", stream: int
-    ) -> bool:
-        """Runs a launch through the kernel's twin. Returns False if there can be none."""
-        from cukiln.loader.sanitizer.launches import twins_of
+    def sanitize(self, launch: PendingLaunch) -> bool:
+        """Runs a launch through its kernel's twin. Returns False if there can be none."""
+        from cukiln.loader.sanitizer.launches import sanitized_kernel
 
-        return twins_of(kernel, self._twin_source).launch(kernel, call, settings, stream)
+        return sanitized_kernel(launch, self._twin_source).run(launch)
 
     def _twin_source(self) -> "TwinSource":
         from cukiln.builder import twins

@@ -125,7 +125,7 @@ class BlockChecks:
         room = code.value(bits, f"sub.s{bits}", extent.allowed, length)
         limit = code.value(bits, f"max.s{bits}", code.value(bits, f"add.s{bits}", room, 1), 0)
         passes = code.predicate(f"setp.lt.u{bits}", distance, limit)
-        if access.alignment > 1:
+        if access.alignment > 1 and "a" not in X:
             low = base if bits == 32 else code.value(32, "cvt.u32.u64", base)
             if not _is_multiple(offset, access.alignment):
                 low = code.value(32, "add.s32", low, offset)
@@ -244,7 +244,11 @@ def _groups_in(
 def _can_be_grouped(instruction: Instruction, access: MemoryAccess) -> bool:
     is_plain_read = instruction.operation == "ld" and not instruction.guard
     is_aligned = _is_multiple(access.address.offset, access.alignment)
-    return is_plain_read and access.space == "shared" and is_aligned
+    return (
+        is_plain_read
+        and (access.space == "shared" or ("g" in X and access.space == "global"))
+        and is_aligned
+    )
 
 
 def _is_multiple(offset: str, alignment: int) -> bool:

@@ -7,7 +7,7 @@ from cukiln.compiler.sanitizer import tables
 from cukiln.compiler.sanitizer.accesses import MemoryAccess
 from cukiln.compiler.sanitizer.provenance import Origin
 from cukiln.compiler.sanitizer.sites import Site
-from cukiln.compiler.sanitizer.tables import BOUNDS, ENTRY, UNKNOWN
+from cukiln.compiler.sanitizer.tables import BOUNDS, ENTRY, UNBOUNDED, UNKNOWN
 from cukiln.compiler.sanitizer.writer import PtxWriter
 
 Operand = str | int
@@ -67,7 +67,7 @@ class ExtentFinder:
     def _fallback(self, site: Site, access: MemoryAccess) -> Extent:
         """Returns the extent for an address of unknown origin."""
         if address_bits(access) == 64:
-            return Extent(UNKNOWN, tables.LOWEST_ADDRESS, tables.ANY_SIZE, tables.ANY_SIZE)
+            return Extent(UNKNOWN, UNBOUNDED.start, UNBOUNDED.size, UNBOUNDED.size)
         if not site.has_fallback:
             return Extent(UNKNOWN, 0, 2**31 - 1, 2**31 - 1)
         code = self._code

@@ -18,6 +18,10 @@ def pointer_slots(kernel: KernelInfo) -> dict[Slot, str]:
     }
 
 
+def name_of_slot(kernel: KernelInfo, slot: Slot) -> str:
+    return pointer_slots(kernel).get(slot) or name_of_argument(kernel, slot[0])
+
+
 def name_of_argument(kernel: KernelInfo, index: int) -> str:
     return kernel.parameters[index].name or f"argument {index + 1}"
 

@@ -6,6 +6,7 @@ origin. The twin fills the *report*, which the host reads after the launch and t
 
 import struct
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 BOUNDS, REPORT = "cukiln_bounds", "cukiln_report"
@@ -19,9 +20,6 @@ START_AT, READABLE_AT, WRITABLE_AT, ID_AT, SPACE_AT = 0, 8, 16, 24, 28
 
 # The origin of an address that cannot be traced. Only a null or misaligned one is then a fault.
 UNKNOWN = 0
-# Even where the GPU reaches the host's memory, no program is loaded below this address.
-LOWEST_ADDRESS = 1 << 22
-ANY_SIZE = 1 << 62
 
 # The report: which thread faulted, the pieces of that fault, and the counts of faults. Then comes
 # a byte for each access, which is set if the access met an unknown origin. See report.ptx.
@@ -35,9 +33,13 @@ FLAGS_AT = _HEAD.size
 class Bounds(NamedTuple):
     """The memory that an origin may reach."""
 
-    start: int = LOWEST_ADDRESS
-    size: int = ANY_SIZE
+    start: int
+    size: int
     is_writable: bool = True
+
+
+# Even where the GPU reaches the host's memory, no program is loaded in the lowest 4 MiB.
+UNBOUNDED = Bounds(1 << 22, 1 << 62)
 
 
 class Fault(NamedTuple):
@@ -64,6 +66,7 @@ class Fault(NamedTuple):
     was_stopped: bool
 
 
+@cache
 def id_of(origin: int) -> int:
     """Returns the 32 bits that stand for an origin. The low 12 are its position.
 

@@ -1,48 +1,45 @@
 """Finds the memory that each pointer of one launch may reach."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cukiln.compiler.sanitizer.slots import Slot
-from cukiln.compiler.sanitizer.tables import Bounds
+from cukiln.compiler.sanitizer.tables import UNBOUNDED, Bounds
 from cukiln.runtime.arguments import dtypes
-from cukiln.runtime.arguments.call import CheckedArray, CheckedCall, unwrapped
+from cukiln.runtime.arguments.call import CheckedArray, unwrapped
+from cukiln.runtime.launch.pending import PendingLaunch
 from cukiln.runtime.native.launcher import Memory, TensorMapBase
 
 
 class PointerArgument(NamedTuple):
     """A pointer among a launch's arguments. Without an `array`, it is null or a raw address."""
 
-    address: int
-    array: CheckedArray | None
+    bounds: Bounds
+    array: CheckedArray | None = None
 
-    @property
-    def is_raw(self) -> bool:
-        return bool(self.address) and not self.array
 
-    @property
-    def bounds(self) -> Bounds:
-        if not (array := self.array):
-            return Bounds() if self.address else Bounds(0, 0)
-        span = array.span
-        is_read_only = array.view.read_only or getattr(array.part.value, "is_input_only", False)
-        return Bounds(span.start, len(span), not is_read_only)
+NULL, RAW_ADDRESS = PointerArgument(Bounds(0, 0)), PointerArgument(UNBOUNDED)
 
 
 def pointer_arguments(
-    call: CheckedCall, packed: Sequence[bytes], declared: Mapping[Slot, str]
+    launch: PendingLaunch, declared: Iterable[Slot]
 ) -> dict[Slot, PointerArgument]:
     """Returns the pointers that the signature declares, and any other place that got an array."""
-    arrays = {
-        (array.part.route[0], array.offset): array for array in call.arrays if _has_extent(array)
+    pointers = {
+        (array.part.route[0], array.offset): PointerArgument(_bounds_of(array), array)
+        for array in launch.call.arrays
+        if _has_extent(array)
     }
-    return {
-        (index, offset): PointerArgument(
-            int.from_bytes(packed[index][offset : offset + 8], "little"),
-            arrays.get((index, offset)),
-        )
-        for index, offset in declared.keys() | arrays.keys()
-    }
+    for slot in declared:
+        if slot not in pointers:
+            pointers[slot] = RAW_ADDRESS if launch.address_at(*slot) else NULL
+    return pointers
+
+
+def _bounds_of(array: CheckedArray) -> Bounds:
+    span = array.span
+    is_read_only = array.view.read_only or getattr(array.part.value, "is_input_only", False)
+    return Bounds(span.start, len(span), not is_read_only)
 
 
 def _has_extent(array: CheckedArray) -> bool:

@@ -1,102 +1,100 @@
 """Takes a launch from the runtime, and runs it through the kernel's twin if there can be one."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from cukiln.binary.cxx import demangle
+from cukiln.binary.signature import KernelInfo
 from cukiln.compiler.sanitizer import tables
 from cukiln.compiler.sanitizer.slots import Slot, pointer_slots
 from cukiln.compiler.sanitizer.syntax import UncheckableError
-from cukiln.compiler.sanitizer.tables import Bounds
 from cukiln.compiler.sanitizer.twin import Twin
-from cukiln.errors import DriverError
-from cukiln.loader.sanitizer.arguments import pointer_arguments
-from cukiln.loader.sanitizer.messages import Reporter
+from cukiln.loader.sanitizer.arguments import PointerArgument, pointer_arguments
+from cukiln.loader.sanitizer.faults import FaultReport
+from cukiln.loader.sanitizer.notices import Notices
+from cukiln.loader.sanitizer.replay import replay, save_outputs
 from cukiln.loader.sanitizer.source import TwinSource
 from cukiln.loader.sanitizer.twins import LoadedTwin
 from cukiln.loader.state import may_hold_state
-from cukiln.runtime.arguments.call import CheckedCall
-from cukiln.runtime.driver.devices import Device, DriverResource, allocate, context_of
+from cukiln.runtime.driver.devices import context_of
 from cukiln.runtime.driver.images import LoadedImage
 from cukiln.runtime.driver.streams import is_capturing
-from cukiln.runtime.launch.frozen import packed_arguments
-from cukiln.runtime.launch.kernel import Kernel, image_behind, launch_and_wait
-from cukiln.runtime.launch.settings import LaunchSettings
+from cukiln.runtime.launch.pending import PendingLaunch
 
 
-class ModuleTwins:
-    """The twins of one loaded module, each made when its kernel is first launched."""
+class SanitizedKernel:
+    """The launches of one kernel. Its twin is made at the first."""
 
-    def __init__(self, source: TwinSource, device: Device) -> None:
-        self._source, self._device = source, device
-        self._reporters: dict[str, Reporter] = {}
-        # A str says why there is none. An untyped parameter may hold a pointer in only some calls.
-        self._twins: dict[tuple[str, frozenset[Slot]], LoadedTwin | str] = {}
+    def __init__(self, info: KernelInfo, source: TwinSource) -> None:
+        self._source, self._slots = source, pointer_slots(info)
+        self._notices = Notices(info, source)
+        # By the slots that hold pointers, since an untyped parameter may get one in only some
+        # calls. A str says why there is no twin.
+        self._twins: dict[frozenset[Slot], LoadedTwin | str] = {}
         self._lock = threading.Lock()
 
-    def launch(
-        self, kernel: Kernel, call: CheckedCall, settings: LaunchSettings, stream: int
-    ) -> bool:
+    def run(self, launch: PendingLaunch) -> bool:
         """Runs the launch and waits for it. Returns False, after a warning, if it cannot."""
-        symbol, driver = kernel.info.symbol, context_of(self._device).driver
-        reporter = self._reporters.get(symbol) or self._reporters.setdefault(
-            symbol, Reporter(kernel.info, pointer_slots(kernel.info), self._source)
-        )
+        driver, stream = context_of(launch.image.device).driver, launch.stream
         if is_capturing(driver, stream):
-            reporter.kernel_is_unchecked("its launch is being recorded in a graph")
+            self._notices.kernel_is_unchecked("its launch is being recorded in a graph")
             return False
-        arguments = packed_arguments(kernel, call)
-        pointers = pointer_arguments(call, arguments, reporter.names)
-        if isinstance(loaded := self._twin_of(kernel, frozenset(pointers)), str):
-            reporter.kernel_is_unchecked(loaded)
+        pointers = pointer_arguments(launch, self._slots)
+        if isinstance(loaded := self._twin_for(launch, frozenset(pointers)), str):
+            self._notices.kernel_is_unchecked(loaded)
             return False
-        twin = loaded.twin
-        reporter.before_launch(twin, pointers)
-        for other in {stream, *call.streams_to_wait_for(stream, ordered=settings.ordered)}:
-            driver.call("cuStreamSynchronize", other)
-        bounds = loaded.bounds_of(pointers, settings.shared_bytes)
-        saved = (
-            _saved_outputs(twin, bounds, self._device, stream) if twin.may_round_otherwise else []
-        )
-        report = loaded.run(kernel, settings, stream, arguments, bounds)
-        if fault := tables.fault_in(report):
-            raise reporter.bounds_error(fault, twin, pointers, bounds, settings)
-        unknown = [twin.sites[number] for number in tables.unknown_sites_in(report)]
-        reporter.sites_are_unchecked(unknown)
-        if saved is None or (saved and any(site.may_write for site in unknown)):
-            reporter.may_round_otherwise()
-        elif saved:
-            for output, copy in saved:
-                driver.call("cuMemcpyDtoDAsync_v2", output.start, copy.handle, output.size, stream)
-            launch_and_wait(kernel, settings, stream, call.arguments)
+        self._notices.before_launch(loaded.twin, pointers)
+        # Its own stream too, so that an earlier fault is not blamed on this kernel.
+        others = launch.call.streams_to_wait_for(stream, ordered=launch.settings.ordered)
+        for earlier in (*others, stream):
+            driver.call("cuStreamSynchronize", earlier)
+        self._run_twin(launch, loaded, pointers)
         return True
 
-    def _twin_of(self, kernel: Kernel, slots: frozenset[Slot]) -> LoadedTwin | str:
-        key = kernel.info.symbol, slots
+    def _run_twin(
+        self, launch: PendingLaunch, loaded: LoadedTwin, pointers: Mapping[Slot, PointerArgument]
+    ) -> None:
+        twin, bounds = loaded.twin, loaded.bounds_of(pointers, launch.settings.shared_bytes)
+        saved = save_outputs(launch, twin, bounds) if twin.may_round_otherwise else None
+        report = loaded.run(launch, bounds)
+        if fault := tables.fault_in(report):
+            origin = twin.origins[fault.origin]
+            pointer = pointers[origin.slot] if origin.slot else None
+            site, reach = twin.sites[fault.site], bounds[fault.origin]
+            raise FaultReport(launch, self._source, fault, site, origin, reach, pointer).error()
+        unknown = [twin.sites[number] for number in tables.unknown_sites_in(report)]
+        if saved is not None and not any(site.may_write for site in unknown):
+            replay(launch, saved)
+        elif twin.may_round_otherwise:
+            self._notices.may_round_otherwise()
+        self._notices.sites_are_unchecked(unknown)
+
+    def _twin_for(self, launch: PendingLaunch, slots: frozenset[Slot]) -> LoadedTwin | str:
+        source, image = self._source, launch.image
         with self._lock:
-            if key not in self._twins:
+            if slots not in self._twins:
                 try:
-                    is_loaded = partial(_has_variable, image_behind(kernel))
-                    twin = Twin(self._source.program, kernel.info.symbol, slots, is_loaded)
-                    self._twins[key] = LoadedTwin(
-                        twin, kernel, partial(self._source.assemble, self._device)
-                    )
+                    is_loaded = partial(_has_variable, image)
+                    twin = Twin(source.program, launch.info.symbol, slots, is_loaded)
+                    assemble = partial(source.assemble, image.device)
+                    self._twins[slots] = LoadedTwin(twin, image, assemble)
                 except UncheckableError as error:
-                    self._twins[key] = str(error)
-            return self._twins[key]
+                    self._twins[slots] = str(error)
+            return self._twins[slots]
 
 
-_modules: WeakKeyDictionary[LoadedImage, ModuleTwins] = WeakKeyDictionary()
+# Each module's kernels by their symbols. They last for as long as the module is loaded.
+_modules = WeakKeyDictionary[LoadedImage, tuple[TwinSource, dict[str, SanitizedKernel]]]()
 
 
-def twins_of(kernel: Kernel, read_source: Callable[[], TwinSource]) -> ModuleTwins:
-    """Returns the twins of the kernel's module, which last as long as that is loaded."""
-    image = image_behind(kernel)
-    return _modules.get(image) or _modules.setdefault(
-        image, ModuleTwins(read_source(), image.device)
-    )
+def sanitized_kernel(
+    launch: PendingLaunch, read_source: Callable[[], TwinSource]
+) -> SanitizedKernel:
+    image, symbol = launch.image, launch.info.symbol
+    source, kernels = _modules.get(image) or _modules.setdefault(image, (read_source(), {}))
+    return kernels.get(symbol) or kernels.setdefault(symbol, SanitizedKernel(launch.info, source))
 
 
 def _has_variable(image: LoadedImage, symbol: str) -> bool:
@@ -105,25 +103,3 @@ def _has_variable(image: LoadedImage, symbol: str) -> bool:
     if not is_found and may_hold_state(name := demangle(symbol)):
         raise UncheckableError(f"its twin cannot share the variable {name}")
     return is_found
-
-
-def _saved_outputs(
-    twin: Twin, bounds: Sequence[Bounds], device: Device, stream: int
-) -> list[tuple[Bounds, DriverResource]] | None:
-    """Copies all that the kernel may write, so that it can run again. Gives None if it cannot."""
-    if (origins := twin.written_origins) is None or any(
-        bounds[each] == Bounds() for each in origins
-    ):
-        return None
-    context = context_of(device)
-    try:
-        saved = [
-            (each, allocate(context, each.size))
-            for each in {bounds[at] for at in origins}
-            if each.size
-        ]
-    except DriverError:
-        return None
-    for output, copy in saved:
-        context.driver.call("cuMemcpyDtoDAsync_v2", copy.handle, output.start, output.size, stream)
-    return saved

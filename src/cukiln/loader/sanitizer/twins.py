@@ -5,22 +5,19 @@ import ctypes
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from cukiln.binary.cubin import Cubin
 from cukiln.binary.region import Region
-from cukiln.binary.signature import Parameter
 from cukiln.compiler.sanitizer import tables
-from cukiln.compiler.sanitizer.provenance import Origin
 from cukiln.compiler.sanitizer.slots import Slot
-from cukiln.compiler.sanitizer.tables import Bounds
+from cukiln.compiler.sanitizer.tables import UNBOUNDED, Bounds
 from cukiln.compiler.sanitizer.twin import Twin
 from cukiln.errors import DriverError
 from cukiln.loader.sanitizer.arguments import PointerArgument
-from cukiln.runtime.driver.devices import context_of
+from cukiln.runtime.driver.devices import Device, context_of
 from cukiln.runtime.driver.images import LoadedImage
-from cukiln.runtime.launch.kernel import Kernel, image_behind, launch_and_wait
-from cukiln.runtime.launch.settings import LaunchSettings
+from cukiln.runtime.launch.kernel import Kernel, function_for
+from cukiln.runtime.launch.pending import PendingLaunch
 
 # A multiprocessor has four schedulers, each with its own registers for whole warps.
 _SCHEDULERS, _REGISTERS_OF_LANE, _WARP, _REGISTER_STEP = 4, 512, 32, 8
@@ -30,22 +27,19 @@ _SPARE_STACK_BYTES = 1024
 class _TwinImage:
     """A twin's machine code on a GPU, with the addresses of its variables."""
 
-    def __init__(self, cubin: bytes, twin: Twin, original: Kernel) -> None:
-        image, own = LoadedImage(cubin, original.device), image_behind(original)
+    def __init__(self, cubin: bytes, twin: Twin, original: LoadedImage) -> None:
+        image = LoadedImage(cubin, original.device)
         (info,) = Cubin(Region.of(cubin)).kernels
-        as_bytes = tuple(Parameter("bytes", parameter.size) for parameter in info.parameters)
-        self.kernel = Kernel(replace(info, name=original.info.name, parameters=as_bytes), image)
-        self.bounds, self.report = (
-            image.find_variable(name, missing_ok=True)[0] for name in (tables.BOUNDS, tables.REPORT)
-        )
-        self.table = b""  # what the bounds hold now
-        pairs = (
-            (image.find_variable(name, missing_ok=True), own.find_variable(name, missing_ok=True))
-            for name in twin.constants
-        )
-        self.constant_copies = [
-            (copy, *source) for (copy, _), source in pairs if copy and source[0]
-        ]
+        self.kernel = Kernel(info, image)
+        self.bounds, _ = image.find_variable(tables.BOUNDS)
+        self.report, _ = image.find_variable(tables.REPORT)
+        self.last_bounds: Sequence[Bounds] = ()
+        self.constant_copies = []  # each with its destination, its source and its size
+        for name in twin.constants:
+            destination, _ = image.find_variable(name, missing_ok=True)
+            source, size = original.find_variable(name, missing_ok=True)
+            if destination and source:
+                self.constant_copies.append((destination, source, size))
 
 
 class LoadedTwin:
@@ -53,95 +47,105 @@ class LoadedTwin:
 
     Args:
         twin: The twin.
-        original: The kernel that it stands for. It keeps no reference to that.
-        assemble: Turns PTX into a cubin for the kernel's GPU.
+        original: The module of the kernel that it stands for. It keeps no reference to that.
+        assemble: Turns PTX into a cubin for the module's GPU.
     """
 
-    def __init__(self, twin: Twin, original: Kernel, assemble: Callable[[str], bytes]) -> None:
+    def __init__(self, twin: Twin, original: LoadedImage, assemble: Callable[[str], bytes]) -> None:
         self.twin, self._assemble = twin, assemble
+        self._spaces = [origin.space for origin in twin.origins]
         self._variables = {
-            origin.name: Bounds(*image_behind(original).find_variable(origin.name))
+            origin.name: Bounds(*original.find_variable(origin.name))
             for origin in twin.origins
             if origin.space == "global" and origin.name
         }
-        # By the limit on their registers. The first has none, and serves unless it is too large.
-        self._images = {0: _TwinImage(assemble(twin.ptx()), twin, original)}
+        self._image = _TwinImage(assemble(twin.ptx()), twin, original)
+        self._leaner_images: dict[int, _TwinImage] = {}  # by the limit on their registers
         self._lock = threading.Lock()  # for the bounds and the report
 
     def bounds_of(
         self, pointers: Mapping[Slot, PointerArgument], shared_bytes: int
     ) -> list[Bounds]:
-        def bounds(origin: Origin) -> Bounds:
-            if origin.space == "global":
-                return (
-                    pointers[origin.slot].bounds
-                    if origin.slot
-                    else self._variables.get(origin.name, Bounds())
-                )
-            size = shared_bytes if origin.size is None else origin.size
-            return Bounds(0, size, origin.is_writable)
+        """Returns the bounds of each origin, for one launch."""
+        bounds = []
+        for origin in self.twin.origins:
+            if origin.slot:
+                bounds.append(pointers[origin.slot].bounds)
+            elif origin.space == "global":
+                bounds.append(self._variables.get(origin.name, UNBOUNDED))
+            else:
+                size = shared_bytes if origin.size is None else origin.size
+                bounds.append(Bounds(0, size, origin.is_writable))
+        return bounds
 
-        return list(map(bounds, self.twin.origins))
-
-    def run(
-        self,
-        original: Kernel,
-        settings: LaunchSettings,
-        stream: int,
-        arguments: Sequence[bytes],
-        bounds: Sequence[Bounds],
-    ) -> bytes:
+    def run(self, launch: PendingLaunch, bounds: Sequence[Bounds]) -> bytes:
         """Launches the twin, waits for it, and returns its report."""
-        driver = context_of(original.device).driver
-        table = tables.pack_bounds(bounds, [origin.space for origin in self.twin.origins])
+        device, stream = launch.image.device, launch.stream
+        driver = context_of(device).driver
         report = ctypes.create_string_buffer(self.twin.report_bytes)
-        with self._lock, _deeper_stack(original):
-            image = self._image_for(original, settings)
-            if table != image.table:
+        stack = _deeper_stack(device) if launch.info.recursive else contextlib.nullcontext()
+        with self._lock, stack:
+            image = self._image_for(launch)
+            if bounds != image.last_bounds:
+                table = tables.pack_bounds(bounds, self._spaces)
                 driver.call("cuMemcpyHtoDAsync_v2", image.bounds, table, len(table), stream)
-                image.table = table
+                image.last_bounds = bounds
             for copy in image.constant_copies:
                 driver.call("cuMemcpyDtoDAsync_v2", *copy, stream)
-            launch_and_wait(image.kernel, settings, stream, arguments)
-            driver.call("cuMemcpyDtoHAsync_v2", report, image.report, len(report), stream)
-            driver.call("cuStreamSynchronize", stream)
-            if report.raw.strip(b"\0"):
+            launch.submit(function_for(image.kernel, launch.settings))
+            try:
+                driver.call("cuMemcpyDtoHAsync_v2", report, image.report, len(report), stream)
+            finally:
+                launch.wait()  # whose error names the kernel
+            if report.raw != bytes(len(report)):
                 driver.call("cuMemsetD8Async", image.report, 0, len(report), stream)
-                driver.call("cuStreamSynchronize", stream)
+                launch.wait()
         return report.raw
 
-    def _image_for(self, original: Kernel, settings: LaunchSettings) -> _TwinImage:
+    def _image_for(self, launch: PendingLaunch) -> _TwinImage:
         """Returns machine code that has few enough registers for the launch."""
-        resident = 1
+        settings, blocks = launch.settings, 1
         if settings.cooperative or self.twin.may_wait_for_other_blocks:
-            resident = _blocks_at_once(original, settings)
-        warps = resident * math.ceil(math.prod(settings.block) / _WARP)
-        limit = (
-            _REGISTERS_OF_LANE // math.ceil(warps / _SCHEDULERS) // _REGISTER_STEP * _REGISTER_STEP
-        )
-        if self._images[0].kernel.info.registers <= limit:
-            return self._images[0]
-        if limit not in self._images:
-            self._images[limit] = _TwinImage(
-                self._assemble(self.twin.ptx(limit)), self.twin, original
+            blocks = _blocks_at_once(launch)
+        warps = blocks * math.ceil(math.prod(settings.block) / _WARP)
+        limit = _REGISTERS_OF_LANE // math.ceil(warps / _SCHEDULERS)
+        limit -= limit % _REGISTER_STEP
+        import cukiln.compiler.sanitizer.checks as C
+
+        if "m" in C.X:
+            own = launch.info.registers
+            cap = (
+                32
+                if own <= 32
+                else 40
+                if own <= 40
+                else 64
+                if own <= 64
+                else 128
+                if own <= 128
+                else 255
             )
-        return self._images[limit]
+            limit = min(limit, cap)
+        if self._image.kernel.info.registers <= limit:
+            return self._image
+        launch.limits.check(settings)  # or a twin could fit where its kernel does not
+        if limit not in self._leaner_images:
+            cubin = self._assemble(self.twin.ptx(limit))
+            self._leaner_images[limit] = _TwinImage(cubin, self.twin, launch.image)
+        return self._leaner_images[limit]
 
 
-def _blocks_at_once(kernel: Kernel, settings: LaunchSettings) -> int:
+def _blocks_at_once(launch: PendingLaunch) -> int:
     """Returns the blocks that a multiprocessor must hold, if the kernel has them all running."""
-    blocks = math.ceil(math.prod(settings.grid) / kernel.device.multiprocessors)
-    most = kernel.occupancy(settings.block, settings.shared_bytes).blocks_per_multiprocessor
-    return blocks if blocks <= most else 1
+    settings = launch.settings
+    blocks = math.ceil(math.prod(settings.grid) / launch.image.device.multiprocessors)
+    occupancy = launch.limits.occupancy(math.prod(settings.block), settings.shared_bytes)
+    return blocks if blocks <= occupancy.blocks_per_multiprocessor else 1
 
 
 @contextlib.contextmanager
-def _deeper_stack(kernel: Kernel) -> Iterator[None]:
+def _deeper_stack(device: Device) -> Iterator[None]:
     """The driver cannot size a recursive kernel's stack, and a twin's frames are larger."""
-    if not kernel.info.recursive:
-        yield
-        return
-    device = kernel.device
     limit = device.stack_limit
     device.stack_limit = 2 * limit + _SPARE_STACK_BYTES
     try:

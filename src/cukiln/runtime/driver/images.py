@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any
 
 from cukiln.binary.signature import KernelInfo
 from cukiln.runtime.driver import status
@@ -16,8 +17,8 @@ class LoadedImage:
     """The driver's `CUmodule`, which is `handle`. It is unloaded with its last reference.
 
     `data` is the cubin or PTX. `listing` returns the `ptx` or the `sass` of one of its kernels,
-    which takes a compiler's tools. So does `sanitizer`, which is given a kernel, a call, the
-    settings and the stream. It runs that launch through the kernel's twin, or returns False.
+    which takes a compiler's tools. So does `sanitizer`, which runs a `PendingLaunch` through its
+    kernel's twin, or else returns False.
     """
 
     def __init__(
@@ -25,7 +26,7 @@ class LoadedImage:
         image: bytes,
         device: Device,
         listing: Callable[[str, KernelInfo], str] = lambda *_: "",
-        sanitizer: Callable[..., bool] = lambda *_: False,
+        sanitizer: Callable[[Any], bool] = lambda _: False,
     ) -> None:
         handle, log = c_void_p(), None
         options: tuple[object, ...] = 0, None, None

@@ -12,7 +12,8 @@ from cukiln.runtime.arguments import dtypes
 from cukiln.runtime.arguments.call import CheckedCall, mismatch_error
 from cukiln.runtime.arguments.layouts import ArrayLayout
 from cukiln.runtime.arguments.values import MismatchError
-from cukiln.runtime.launch.kernel import Kernel, run_sanitized
+from cukiln.runtime.launch.kernel import Kernel
+from cukiln.runtime.launch.pending import argument_bytes
 from cukiln.runtime.launch.settings import LaunchSettings, shape_of
 from cukiln.runtime.native import launcher
 
@@ -21,7 +22,7 @@ _FROZEN_LAUNCH, _ADDRESS = struct.Struct("=Q8s12IiI"), struct.Struct("=3I")
 _ids: dict[Kernel, int] = {}
 _lock = threading.Lock()
 # What each frozen launch was made from, in case it is to be sanitized.
-_thawed: dict[bytes, tuple[Kernel, LaunchSettings, Sequence[object]]] = {}
+_thawed: dict[bytes, tuple[Kernel, Mapping[str, Any], LaunchSettings, Sequence[object]]] = {}
 _last_error: list[BoundsError] = []
 
 
@@ -66,6 +67,7 @@ def freeze(kernel: Kernel, settings: Mapping[str, Any], arguments: Sequence[obje
         settings.get("shared_bytes", 0),
         cluster=None if cluster is None else shape_of("cluster", cluster),
         cooperative=bool(settings.get("cooperative")),
+        ordered=False,  # XLA has put its arrays in order
     )
     arrays = [
         (each.layout, each.is_input_only) for each in arguments if isinstance(each, Placeholder)
@@ -83,13 +85,13 @@ def freeze(kernel: Kernel, settings: Mapping[str, Any], arguments: Sequence[obje
         len(addresses),
     )
     frozen = b"".join([head, *packed_arguments(kernel, call), *addresses])
-    _thawed[frozen] = kernel, checked, arguments
+    _thawed[frozen] = kernel, settings, checked, arguments
     return frozen
 
 
 def _run_sanitized(frozen: bytes, stream: int, packed_addresses: bytes) -> bool:
     """The handler calls this while launches are sanitized, with the addresses of XLA's arrays."""
-    kernel, settings, arguments = _thawed[frozen]
+    kernel, settings, checked, arguments = _thawed[frozen]
     addresses = memoryview(packed_addresses).cast("P")
     placed = (
         each.at(addresses[each.buffer]) if isinstance(each, Placeholder) else each
@@ -98,7 +100,7 @@ def _run_sanitized(frozen: bytes, stream: int, packed_addresses: bytes) -> bool:
     with kernel.device._context:
         call = CheckedCall(kernel.info, kernel.device, tuple(placed), stream)
         try:
-            return run_sanitized(kernel, call, settings._replace(ordered=False), stream)
+            return kernel._run_sanitized(kernel.configure(**settings), call, checked, stream)
         except BoundsError as error:
             _last_error[:] = [error]
             raise
@@ -117,15 +119,7 @@ def errors_unwrapped() -> Iterator[None]:
 
 def packed_arguments(kernel: Kernel, call: CheckedCall) -> list[bytes]:
     """Returns the bytes that the driver gets for each argument."""
-    return [_bytes_of(kernel, index, value) for index, value in enumerate(call.arguments)]
-
-
-def _bytes_of(kernel: Kernel, index: int, value: object) -> bytes:
-    if isinstance(value, launcher.UncheckedArray):
-        return struct.pack("P", value.target)
-    packed = kernel._pack(index, value)
-    assert packed is not None  # the call has packed whatever holds arrays
-    return packed
+    return [argument_bytes(kernel._pack, *numbered) for numbered in enumerate(call.arguments)]
 
 
 def _id_of(kernel: Kernel) -> int:

@@ -5,7 +5,7 @@ import math
 import os
 import struct
 from _thread import allocate_lock
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 from cukiln.binary.signature import KernelInfo
@@ -19,6 +19,7 @@ from cukiln.runtime.driver import status
 from cukiln.runtime.driver.images import LoadedImage
 from cukiln.runtime.driver.streams import is_capturing, stream_handle, this_thread
 from cukiln.runtime.launch.lifetimes import lifetimes_of
+from cukiln.runtime.launch.pending import PendingLaunch, fault_error
 from cukiln.runtime.launch.sanitizing import is_sanitizing
 from cukiln.runtime.launch.settings import (
     PORTABLE_CLUSTER,
@@ -312,7 +313,7 @@ class Kernel(launcher.KernelBase):
                 capture.require_frameworks_captured()
                 capture.uses_default_stream |= 0 in call.arrays_by_stream
                 stream = capture.redirect(self.device._context, stream)
-            if is_sanitizing() and run_sanitized(self, call, explicit, stream):
+            if is_sanitizing() and self._run_sanitized(launch, call, explicit, stream):
                 return
             waits = "debug" in launcher.slow_path_reasons and not is_capturing(driver, stream)
             if waits:  # so that an earlier fault is not blamed on this kernel
@@ -321,7 +322,15 @@ class Kernel(launcher.KernelBase):
                 self._captured(stream, call.flat_arguments)
             if waits and (code := driver.attempt("cuStreamSynchronize", stream)):
                 fixes = status.SANITIZE_FIX, status.COMPUTE_SANITIZER_FIX
-                raise _fault_error(self.info, driver.describe(code), fixes)
+                raise fault_error(self.info, driver.describe(code), fixes)
+
+    def _run_sanitized(
+        self, launch: Launch, call: CheckedCall, settings: LaunchSettings, stream: int
+    ) -> bool:
+        """Runs a launch through the kernel's twin. Returns False if it is still to be made."""
+        image = self._images[-1]
+        known = self.info, image, self._limits(), self._pack
+        return image.sanitizer(PendingLaunch(launch, call, settings, stream, *known))
 
     def _captured(self, stream: int, arguments: Iterable[object]) -> None:
         """Keeps the kernel and its arguments alive for the graph that captured their launch."""
@@ -384,36 +393,11 @@ def image_behind(kernel: Kernel) -> LoadedImage:
     return kernel._images[-1]
 
 
-def run_sanitized(kernel: Kernel, call: CheckedCall, settings: LaunchSettings, stream: int) -> bool:
-    """Runs a launch through the kernel's twin. Returns False if it is still to be made."""
-    kernel._limits().check(settings)  # a twin may fit where its kernel does not
-    return image_behind(kernel).sanitizer(kernel, call, settings, stream)
-
-
-def launch_and_wait(
-    kernel: Kernel, settings: LaunchSettings, stream: int, arguments: Sequence[object]
-) -> None:
-    """Runs a launch for the sanitizer. The arguments are bytes, or those of a `CheckedCall`."""
-    launch = kernel.configure(
-        settings.grid,
-        settings.block,
-        shared_bytes=settings.shared_bytes,
-        cluster=settings.cluster,
-        cooperative=settings.cooperative,
-    )
-    launch._submit(stream, tuple(arguments), b"", [])
-    driver = kernel.device._context.driver
-    if code := driver.attempt("cuStreamSynchronize", stream):
-        raise _fault_error(kernel.info, driver.describe(code), [status.COMPUTE_SANITIZER_FIX])
-
-
-def _fault_error(kernel: KernelInfo, description: str, fixes: Iterable[str]) -> LaunchError:
-    return LaunchError(
-        f"{kernel.name} faulted on the GPU",
-        cause="kernel-fault",
-        evidence=f"{kernel.signature}\n{description}",
-        fix=fixes,
-    )
+def function_for(kernel: Kernel, settings: LaunchSettings) -> int:
+    """Returns the kernel's `CUfunction`, which is then allowed the settings of another's launch."""
+    kernel._allow_shared(settings.shared_bytes)
+    kernel._allow_cluster(settings.cluster)
+    return kernel._function
 
 
 def _submit(launch: Launch, call: CheckedCall, stream: int, *, ordered: bool) -> bool:

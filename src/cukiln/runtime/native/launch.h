@@ -63,6 +63,14 @@ static inline Py_ALWAYS_INLINE PyObject *enqueue(Launch *self, void *stream, voi
     return result_of(self, &dispatch, call_driver(self->kernel, &dispatch));
 }
 
+// As `enqueue`, for the sanitizer's function in place of the kernel's own.
+static PyObject *enqueue_twin(Launch *self, void *stream, void **slots, void *function) {
+    Kernel *kernel = self->kernel;
+    Dispatch dispatch = dispatch_for(kernel, &self->config, &kernel->carveout, stream, slots);
+    dispatch.function = function;
+    return result_of(self, &dispatch, call_driver(kernel, &dispatch));
+}
+
 // As `enqueue`, for a launch that waits for other streams, or keeps objects alive, or both.
 static PyObject *enqueue_ordered(Launch *self, void *stream, void **slots, void **others,
                                  Py_ssize_t other_count, Objects keep) {
@@ -190,10 +198,10 @@ static PyObject *Launch_call(Launch *self, PyObject *const *arguments, size_t fl
 }
 
 static PyObject *Launch_submit(Launch *self, PyObject *args) {
-    unsigned long long stream;
+    unsigned long long stream, twin = 0;
     PyObject *arguments, *others, *keep, *result = NULL;
-    if (!PyArg_ParseTuple(args, "KO!SO!", &stream, &PyTuple_Type, &arguments, &others, &PyList_Type,
-                          &keep))
+    if (!PyArg_ParseTuple(args, "KO!SO!|K", &stream, &PyTuple_Type, &arguments, &others,
+                          &PyList_Type, &keep, &twin))
         return NULL;
     void *stack[STACK_BYTES / sizeof(void *)], **slots = slots_for(self->kernel, stack);
     if (!slots) return NULL;
@@ -204,7 +212,9 @@ static PyObject *Launch_submit(Launch *self, PyObject *args) {
     Outcome outcome = UNUSUAL;
     if (PyTuple_GET_SIZE(arguments) == self->kernel->signature.member_count)
         outcome = pack(&call, PySequence_Fast_ITEMS(arguments), slots);
-    if (outcome == PACKED && !call.pending_count)
+    if (outcome == PACKED && !call.pending_count && twin)
+        result = enqueue_twin(self, (void *)(uintptr_t)stream, slots, (void *)(uintptr_t)twin);
+    else if (outcome == PACKED && !call.pending_count)
         result = enqueue_ordered(self, (void *)(uintptr_t)stream, slots,
                                  (void **)PyBytes_AS_STRING(others),
                                  Py_SIZE(others) / sizeof(void *), objects_in(keep));

@@ -88,12 +88,19 @@ class Launch:
 
     def __call__(self, /, *arguments: object, **by_name: object) -> None: ...
     def _submit(
-        self, stream: int, arguments: tuple[object, ...], others: bytes, keep: list[object], /
+        self,
+        stream: int,
+        arguments: tuple[object, ...],
+        others: bytes,
+        keep: list[object],
+        twin: int = 0,
+        /,
     ) -> bool:
         """Launches with arguments whose arrays have been checked and replaced by addresses.
 
         The launch waits for the streams packed in `others`, and unless its stream is explicit
         they then wait for it. `keep` stays alive until it is done. Returns whether it was captured.
+        A `twin` is a `CUfunction` to launch in the kernel's place, with no waiting or keeping.
         """
 
 @final
