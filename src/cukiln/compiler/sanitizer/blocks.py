@@ -4,6 +4,7 @@ ptxas fuses a multiplication with an addition only if no branch or predicate com
 and fusing changes the rounding. So a twin must put none there, or it would change the result.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 
 from cukiln.compiler.sanitizer.syntax import (
@@ -20,10 +21,15 @@ _LEAVING = "bra", "brx", "call", "ret", "exit", "trap"
 _PRODUCTS = "mul", "div", "sqrt", "rsqrt", "rcp", "ex2", "lg2"
 
 
-def blocks_of(function: PtxFunction) -> Iterator[list[BodyItem]]:
-    """Yields the body in pieces. Control enters or leaves a piece only at its start or its end."""
+def jumps_in(function: PtxFunction) -> Counter[str]:
+    """Counts the branches and jump tables that name each label."""
     jumps = (str(item) for item in function.body if _may_name_labels(item))
-    targets = {name for text in jumps for name in NAME.findall(text)}
+    return Counter(name for text in jumps for name in NAME.findall(text))
+
+
+def blocks_of(function: PtxFunction) -> Iterator[list[BodyItem]]:
+    """Yields the body in pieces. Only a piece's first item is a branch or a branch's target."""
+    targets = jumps_in(function)
     block: list[BodyItem] = []
     for item in function.body:
         if (

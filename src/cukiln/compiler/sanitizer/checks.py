@@ -1,28 +1,24 @@
-"""Writes one block of a twin, with a check before each access.
+"""Writes the checks of one stretch of a twin.
 
 A check is a few instructions and no branch: its result is a predicate, under which the access
-runs. One branch at the block's end is taken if any check failed, and only there is each access
+runs. One branch at the stretch's end is taken if any check failed, and only there is each access
 handed to `cukiln_record`. So loads still overlap, and the arithmetic is compiled as it was.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from cukiln.compiler.sanitizer.accesses import SPACE_WORDS, MemoryAccess
 from cukiln.compiler.sanitizer.extents import Extent, ExtentFinder, Operand, address_bits
 from cukiln.compiler.sanitizer.sites import Site
-from cukiln.compiler.sanitizer.syntax import NAME, BodyItem, Instruction, integer
+from cukiln.compiler.sanitizer.syntax import NAME, BodyItem, Instruction, Label, integer
 from cukiln.compiler.sanitizer.tables import FLAGS_AT, REPORT, SPARE, WIDEST_ACCESS
 from cukiln.compiler.sanitizer.writer import PtxWriter
 
 _FEWEST_IN_GROUP = 4
 _WIDEST_LOAD = 16
-_MOST_ADDRESSES = 16
-import os
-
-X = os.environ.get("X", "")
 
 
 class _Check(NamedTuple):
@@ -47,73 +43,92 @@ class _Group:
         self.safe_base = ""
 
 
-class BlockChecks:
-    """Writes the checks of one block. Call `finish` at its end."""
+class StretchChecks:
+    """Writes the checks of one stretch. Give it each instruction and label, and then `finish`."""
 
     def __init__(
         self,
         code: PtxWriter,
         extents: ExtentFinder,
         sites: Mapping[Instruction, Sequence[Site]],
-        instructions: Sequence[Instruction],
+        stretch: Sequence[BodyItem],
     ) -> None:
         self._code, self._extents, self._sites = code, extents, sites
-        self._groups = _groups_in(instructions, sites)
+        self._groups = _groups_in(stretch, sites)
+        self._labels = {item.name for item in stretch[1:] if isinstance(item, Label)}
         self._checks: list[tuple[Site, MemoryAccess, _Check]] = []
         self._all_pass = ""
+        # While a branch may be skipping the code: its target, and where it stands among the lines.
+        self._skip: tuple[str, int] | None = None
+
+    def reach(self, label: Label) -> None:
+        if self._skip and self._skip[0] == label.name:
+            self._skip = None
 
     def check(self, instruction: Instruction) -> Instruction:
         """Writes an instruction's checks, and returns the form of it that obeys them."""
-        passes = ""
+        code, passes = self._code, ""
+        if instruction.operation == "bra" and instruction.operands[0] in self._labels:
+            self._skip = self._skip or (instruction.operands[0], len(code.lines))
         for site in self._sites.get(instruction, ()):
             if not (access := site.access) or (site.is_never_checked and address_bits(access) < 64):
                 continue
             if group := self._groups.get(instruction):
-                check = (group.check or self._check_group(site, access, group))._replace(
-                    length=access.size
-                )
+                check = group.check or self._check_group(site, access, group)
+                check = check._replace(length=access.size)
             else:
                 check = self._check(site, access, self._length_of(instruction, access))
-            self._checks.append((site, access, check))
+            self._keep(site, access, check)
+            # ptxas turns a short branch into predicates only if it holds none, and then overlaps
+            # its loads with those before it.
+            stays_plain = site.is_in_fusion or (self._skip and address_bits(access) == 64)
             if group and group.safe_base:
                 address = f"[{group.safe_base}+{access.address.offset}]"
                 instruction = replace(instruction, operands=(instruction.operands[0], address))
-            elif (site.is_in_fusion and site.can_redirect) or (
-                "r" in X and instruction.operation == "ld" and address_bits(access) == 64
-            ):
+            elif stays_plain and site.can_redirect:
                 instruction = self._redirected(instruction, access, check)
             elif access.lanes:  # the whole warp must run the instruction, or none of it
-                passes = self._code.register("pred")
-                self._code.add(
-                    "vote.sync.all.pred", passes, check.passes, -1, guard=instruction.guard
-                )
+                passes = code.register("pred")
+                code.add("vote.sync.all.pred", passes, check.passes, -1, guard=instruction.guard)
             else:
-                passes = self._code.all_of(passes, check.passes)
+                passes = code.all_of(passes, check.passes)
         if passes:
             self._give_default_results(instruction, passes)
-            instruction = replace(instruction, guard=self._code.all_of(instruction.guard, passes))
+            instruction = replace(instruction, guard=code.all_of(instruction.guard, passes))
         return instruction
 
     def finish(self) -> None:
         code = self._code
         for site, _, check in self._checks:
-            if check.extent.is_unknown and not site.has_fallback:
+            if site.needs_tag and not site.has_fallback:
                 flag = f"[{REPORT}+{FLAGS_AT + site.number}]"
                 code.add("st.global.u8", flag, 1, guard=check.extent.is_unknown)
         if not self._checks:
             return
         code.add("bra", done := code.label(), guard=self._all_pass)
-        for site, access, (base, length, extent, _) in self._checks:
+        for site, access, (base, length, kept, _) in self._checks:
+            extent = kept if site.needs_tag else self._extents.extent_of(site, access)
             bits = address_bits(access)
             address = code.value(bits, f"add.s{bits}", base, access.address.offset)
             place = address, length, extent.start, extent.size, extent.allowed
-            wide = (
-                each if bits == 64 or isinstance(each, int) else code.value(64, "cvt.s64.s32", each)
-                for each in place
-            )
-            arguments = site.number, extent.origin, access.alignment, *wide
+            arguments = site.number, extent.origin, access.alignment, *map(code.widened, place)
             code.add("call", "cukiln_record", f"({', '.join(map(str, arguments))})")
         code.lines.append(f"{done}:")
+
+    def _keep(self, site: Site, access: MemoryAccess, check: _Check) -> None:
+        """Keeps a check for the stretch's end, where one that was skipped has a length of 0."""
+        code = self._code
+        start = self._skip[1] if self._skip else len(code.lines)
+        if not self._all_pass:
+            self._all_pass = code.register("pred")
+            code.set_at(start, [self._all_pass], 1)
+        code.add("and.pred", self._all_pass, self._all_pass, check.passes)
+        if self._skip:
+            if isinstance(check.length, int):
+                check = check._replace(length=code.value(32, "mov.b32", check.length))
+            operands = check.base, check.length, *(check.extent if site.needs_tag else ())
+            code.set_at(start, (each for each in operands if isinstance(each, str) and each), 0)
+        self._checks.append((site, access, check))
 
     def _check(self, site: Site, access: MemoryAccess, length: Operand) -> _Check:
         code, bits = self._code, address_bits(access)
@@ -122,18 +137,17 @@ class BlockChecks:
         # The offset is added last, so that accesses with one base share the rest of the work.
         distance = code.value(bits, f"sub.s{bits}", base, extent.start)
         distance = code.value(bits, f"add.s{bits}", distance, offset)
-        room = code.value(bits, f"sub.s{bits}", extent.allowed, length)
-        limit = code.value(bits, f"max.s{bits}", code.value(bits, f"add.s{bits}", room, 1), 0)
+        is_all_or_none = isinstance(length, str) and not access.tile and not access.length
+        limit = self._extents.limit_of(extent, access, access.size if is_all_or_none else length)
         passes = code.predicate(f"setp.lt.u{bits}", distance, limit)
-        if access.alignment > 1 and "a" not in X:
+        if access.alignment > 1:
             low = base if bits == 32 else code.value(32, "cvt.u32.u64", base)
             if not _is_multiple(offset, access.alignment):
                 low = code.value(32, "add.s32", low, offset)
             excess = code.value(32, "and.b32", low, access.alignment - 1)
             passes = code.predicate("setp.eq.and.u32", excess, 0, passes)
-        if not isinstance(length, int):
+        if isinstance(length, str):
             passes = code.predicate(f"setp.eq.or.u{bits}", length, 0, passes)
-        self._all_pass = code.all_of(self._all_pass, passes)
         return _Check(base, length, extent, passes)
 
     def _check_group(self, site: Site, access: MemoryAccess, group: _Group) -> _Check:
@@ -204,36 +218,20 @@ class BlockChecks:
                 code.add(f"mov.b{bits}", result, 0, guard=guard)
 
 
-def shortened(
-    block: list[BodyItem], sites: Mapping[Instruction, Sequence[Site]]
-) -> Iterator[list[BodyItem]]:
-    """Cuts a block that has many addresses, since each stays in a register until the block ends."""
-    start = 0
-    bases: set[str] = set()
-    for position, item in enumerate(block):
-        for site in sites.get(item, ()) if isinstance(item, Instruction) else ():
-            if site.access and (base := site.access.address.base) not in bases:
-                if (
-                    len(bases) >= (8 if "8" in X else 32 if "3" in X else _MOST_ADDRESSES)
-                    and not site.is_in_fusion
-                ):
-                    yield block[start:position]
-                    start, bases = position, set()
-                bases.add(base)
-    yield block[start:]
-
-
 def _groups_in(
-    instructions: Sequence[Instruction], sites: Mapping[Instruction, Sequence[Site]]
+    stretch: Sequence[BodyItem], sites: Mapping[Instruction, Sequence[Site]]
 ) -> dict[Instruction, _Group]:
-    runs: dict[tuple[str, int, int], dict[Instruction, MemoryAccess]] = {}
-    writes = Counter[str]()
-    for instruction in instructions:
-        for site in sites.get(instruction, ()):
-            if (access := site.access) and _can_be_grouped(instruction, access):
+    runs: dict[tuple[object, ...], dict[Instruction, MemoryAccess]] = {}
+    writes, block = Counter[str](), 0
+    for item in stretch:
+        if not isinstance(item, Instruction) or item.operation == "bra":
+            block += not isinstance(item, str)
+            continue
+        for site in sites.get(item, ()):
+            if (access := site.access) and _can_be_grouped(item, access):
                 base = access.address.base
-                runs.setdefault((base, writes[base], access.size), {})[instruction] = access
-        writes.update(instruction.results)
+                runs.setdefault((block, base, writes[base], access.size), {})[item] = access
+        writes.update(item.results)
     groups: dict[Instruction, _Group] = {}
     for run in runs.values():
         if len(run) >= _FEWEST_IN_GROUP:
@@ -244,11 +242,7 @@ def _groups_in(
 def _can_be_grouped(instruction: Instruction, access: MemoryAccess) -> bool:
     is_plain_read = instruction.operation == "ld" and not instruction.guard
     is_aligned = _is_multiple(access.address.offset, access.alignment)
-    return (
-        is_plain_read
-        and (access.space == "shared" or ("g" in X and access.space == "global"))
-        and is_aligned
-    )
+    return is_plain_read and access.space == "shared" and is_aligned
 
 
 def _is_multiple(offset: str, alignment: int) -> bool:

@@ -7,7 +7,7 @@ from cukiln.compiler.sanitizer import tables
 from cukiln.compiler.sanitizer.accesses import MemoryAccess
 from cukiln.compiler.sanitizer.provenance import Origin
 from cukiln.compiler.sanitizer.sites import Site
-from cukiln.compiler.sanitizer.tables import BOUNDS, ENTRY, UNBOUNDED, UNKNOWN
+from cukiln.compiler.sanitizer.tables import BOUNDS, ENTRY, UNBOUNDED, UNKNOWN, Limit
 from cukiln.compiler.sanitizer.writer import PtxWriter
 
 Operand = str | int
@@ -33,18 +33,43 @@ def address_bits(access: MemoryAccess) -> int:
 
 
 class ExtentFinder:
-    """Finds extents in one function. `tag_of` returns the register that has an operand's tag."""
+    """Finds extents in one function.
+
+    Args:
+        code: Where to write.
+        origins: The twin's origins.
+        limits: The twin's limits so far, to which this adds.
+        tag_of: Returns the register that has an operand's tag.
+    """
 
     def __init__(
-        self, code: PtxWriter, origins: Sequence[Origin], tag_of: Callable[[str], str]
+        self,
+        code: PtxWriter,
+        origins: Sequence[Origin],
+        limits: list[Limit],
+        tag_of: Callable[[str], str],
     ) -> None:
-        self._code, self._origins, self._tag_of = code, origins, tag_of
+        self._code, self._origins, self._limits, self._tag_of = code, origins, limits, tag_of
 
     def extent_of(self, site: Site, access: MemoryAccess) -> Extent:
         if site.is_fixed:
             return self._fixed(min(site.origins), access)
         fallback = self._fallback(site, access)
         return self._by_tag(site, access, fallback) if site.origins else fallback
+
+    def limit_of(self, extent: Extent, access: MemoryAccess, length: Operand) -> Operand:
+        """Returns the lowest offset at which an access of that length would be bad."""
+        code, bits = self._code, address_bits(access)
+        if isinstance(length, int) and isinstance(extent.allowed, int):
+            return max(extent.allowed - length + 1, 0)
+        # The host works this out where it can, since ptxas would do so in each turn of a loop.
+        if isinstance(length, int) and isinstance(extent.origin, int) and extent.origin != UNKNOWN:
+            if (limit := Limit(extent.origin, length, access.is_write)) not in self._limits:
+                self._limits.append(limit)
+            offset = tables.limits_offset(len(self._origins)) + 8 * self._limits.index(limit)
+            return code.value(bits, f"ld.const.u{bits}", f"[{BOUNDS}+{offset}]")
+        room = code.value(bits, f"sub.s{bits}", extent.allowed, length)
+        return code.value(bits, f"max.s{bits}", code.value(bits, f"add.s{bits}", room, 1), 0)
 
     def _fixed(self, position: int, access: MemoryAccess) -> Extent:
         origin, code, bits = self._origins[position], self._code, address_bits(access)

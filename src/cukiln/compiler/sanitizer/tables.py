@@ -1,7 +1,8 @@
 """The two variables through which the host and a twin talk.
 
 The host fills the *bounds* before a launch. That is a constant table with one entry for each
-origin. The twin fills the *report*, which the host reads after the launch and then clears.
+origin, and then one word for each `Limit`. The twin fills the *report*, which the host reads after
+the launch and then clears.
 """
 
 import struct
@@ -40,6 +41,15 @@ class Bounds(NamedTuple):
 
 # Even where the GPU reaches the host's memory, no program is loaded in the lowest 4 MiB.
 UNBOUNDED = Bounds(1 << 22, 1 << 62)
+NULL = Bounds(0, 0)
+
+
+class Limit(NamedTuple):
+    """Stands for the lowest offset in an origin at which an access of this kind would be bad."""
+
+    origin: int
+    size: int
+    is_write: bool
 
 
 class Fault(NamedTuple):
@@ -80,12 +90,21 @@ def entry_count(origins: int) -> int:
     return 1 << (origins - 1).bit_length()
 
 
-def pack_bounds(bounds: Sequence[Bounds], spaces: Sequence[str]) -> bytes:
-    entries = (
+def limits_offset(origins: int) -> int:
+    return entry_count(origins) * ENTRY.size
+
+
+def pack_bounds(bounds: Sequence[Bounds], spaces: Sequence[str], limits: Sequence[Limit]) -> bytes:
+    entries = [
         ENTRY.pack(start, size, size * is_writable, id_of(origin), SPACES.index(spaces[origin]))
         for origin, (start, size, is_writable) in enumerate(bounds)
-    )
-    return b"".join(entries)
+    ]
+    offsets = [
+        max(bounds[origin].size - size + 1, 0) if bounds[origin].is_writable or not is_write else 0
+        for origin, size, is_write in limits
+    ]
+    table = b"".join(entries).ljust(limits_offset(len(bounds)), b"\0")
+    return table + struct.pack(f"<{len(offsets)}Q", *offsets)
 
 
 def fault_in(report: bytes) -> Fault | None:

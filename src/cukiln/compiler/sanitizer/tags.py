@@ -20,7 +20,11 @@ _SPILLS, _SPILL_BYTES = 32, 16
 
 
 class TagFrame:
-    """The layout of a thread's frame: the spilled pointers, and then a tag for each cell."""
+    """The layout of a thread's frame: the spilled pointers, and then a tag for each cell.
+
+    Attributes:
+        tables: The constants that the code for tags has needed so far, as declarations.
+    """
 
     def __init__(self, analysis: Analysis) -> None:
         self.spill_bytes = _SPILLS * _SPILL_BYTES * analysis.has_spills
@@ -30,6 +34,7 @@ class TagFrame:
         }
         self.offsets = {cell: self.spill_bytes + 8 * at for at, cell in enumerate(tagged)}
         self.results = {cell for cell, passing in tagged.items() if passing.is_result}
+        self.tables: set[str] = set()
         self.size = self.spill_bytes + 8 * len(tagged)
 
     def place_of(self, cell: Register) -> str:
@@ -37,11 +42,7 @@ class TagFrame:
 
 
 class TagWriter:
-    """Writes one function's code for tags. Call `before` and `after` around each instruction.
-
-    Attributes:
-        tables: The declarations that the code needs outside the function.
-    """
+    """Writes one function's code for tags. Call `before` and `after` around each instruction."""
 
     def __init__(
         self, code: PtxWriter, function: PtxFunction, analysis: Analysis, frame: TagFrame
@@ -50,7 +51,6 @@ class TagWriter:
         self._flows = analysis.flows[function.name].by_instruction
         self._registers: dict[str, str] = {}
         self._reloads: list[tuple[str, str]] = []  # each loaded register, and where it came from
-        self.tables: set[str] = set()
 
     def tag_of(self, operand: str) -> str:
         """Returns the register that holds an operand's tag, or "0" if it never has one."""
@@ -144,7 +144,7 @@ class TagWriter:
         ids = [
             id_of(pointers[8 * word]) if 8 * word in pointers else 0 for word in range(words + 1)
         ]
-        self.tables.add(f".const .u32 {table}[{len(ids)}] = {{{', '.join(map(str, ids))}}};")
+        self._frame.tables.add(f".const .u32 {table}[{len(ids)}] = {{{', '.join(map(str, ids))}}}")
         start = code.value(32, "cvt.u32.u64", self.tag_of(load.address.base))
         if load.space == "generic":
             start = code.value(64, "cvta.param.u64", code.value(64, "cvt.u64.u32", start))

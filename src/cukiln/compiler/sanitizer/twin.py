@@ -7,23 +7,25 @@ from functools import cached_property
 from importlib.resources import files
 
 from cukiln.compiler.sanitizer import tables
-from cukiln.compiler.sanitizer.blocks import blocks_of, fuses_across_iterations
-from cukiln.compiler.sanitizer.checks import BlockChecks, shortened
+from cukiln.compiler.sanitizer.blocks import fuses_across_iterations
+from cukiln.compiler.sanitizer.checks import StretchChecks
 from cukiln.compiler.sanitizer.extents import ExtentFinder
 from cukiln.compiler.sanitizer.provenance import Analysis
 from cukiln.compiler.sanitizer.reach import reach_of
 from cukiln.compiler.sanitizer.sites import Site, sites_in
 from cukiln.compiler.sanitizer.slots import Slot
+from cukiln.compiler.sanitizer.stretches import stretches_of
 from cukiln.compiler.sanitizer.syntax import (
     BodyItem,
     Instruction,
+    Label,
     PtxFunction,
     PtxProgram,
     Variable,
     call_parts,
     with_names_replaced,
 )
-from cukiln.compiler.sanitizer.tables import BOUNDS, ENTRY, REPORT, SPARE, WIDEST_ACCESS
+from cukiln.compiler.sanitizer.tables import BOUNDS, ENTRY, REPORT, SPARE, WIDEST_ACCESS, Limit
 from cukiln.compiler.sanitizer.tags import FRAME, TagFrame, TagWriter
 from cukiln.compiler.sanitizer.writer import PtxWriter
 
@@ -44,6 +46,7 @@ class Twin:
     Attributes:
         origins: What its pointers may point into, in the order of the table of bounds.
         sites: Its accesses.
+        limits: The limits that follow the origins in that table.
         constants: The `__constant__` variables that it has a copy of, which the host must fill.
     """
 
@@ -75,6 +78,8 @@ class Twin:
         for site in self.sites:
             self._sites_of.setdefault(site.instruction, []).append(site)
         self._frame = TagFrame(analysis) if any(site.needs_tag for site in self.sites) else None
+        self.limits: list[Limit] = []
+        self._bodies = [self._body_of(function) for function in self._reach.functions]
 
     @property
     def report_bytes(self) -> int:
@@ -120,44 +125,46 @@ class Twin:
         )
 
     def ptx(self, most_registers: int | None = None) -> str:
-        reach, entries = self._reach, tables.entry_count(len(self.origins))
-        callees = reach.functions[1:]
-        parts = [
-            *self._header,
-            f".visible .const .align 8 .b8 {BOUNDS}[{entries * ENTRY.size}];",
-            f".visible .global .align 8 .b8 {REPORT}[{self.report_bytes}];",
-            f".global .align {WIDEST_ACCESS} .b8 {SPARE}[{2 * WIDEST_ACCESS}];",
-            *(f"{variable};" for variable in reach.variables.values()),
-            *(f".extern {_head(function)};" for function in reach.external),
-            *(f"{self._head(function)};" for function in callees),
-            files(__package__).joinpath("report.ptx").read_text(),
-            *(self._function_text(function, self._head(function)) for function in callees),
-        ]
-        kernel = reach.functions[0]
-        head = _head(kernel)
+        kernel, *callees = self._reach.functions
+        kernel_head = _head(kernel)
         if most_registers:
-            head = f"{_REGISTER_LIMITS.sub('', head)} .maxnreg {most_registers}"
-        return "\n".join([*parts, self._function_text(kernel, f".visible {head}"), ""])
+            kernel_head = f"{_REGISTER_LIMITS.sub('', kernel_head)} .maxnreg {most_registers}"
+        callee_heads = [_head(each, *[f".reg .b64 {FRAME}"] * self._has_frame) for each in callees]
+        bounds_bytes = tables.limits_offset(len(self.origins)) + 8 * len(self.limits)
+        declarations = [
+            f".visible .const .align 8 .b8 {BOUNDS}[{bounds_bytes}]",
+            f".visible .global .align 8 .b8 {REPORT}[{self.report_bytes}]",
+            f".global .align {WIDEST_ACCESS} .b8 {SPARE}[{2 * WIDEST_ACCESS}]",
+            *sorted(self._frame.tables if self._frame else ()),
+            *self._reach.variables.values(),
+            *(f".extern {_head(function)}" for function in self._reach.external),
+            *callee_heads,
+        ]
+        definitions = zip([f".visible {kernel_head}", *callee_heads], self._bodies, strict=True)
+        return "\n".join(
+            [
+                *self._header,
+                *(f"{declaration};" for declaration in declarations),
+                files(__package__).joinpath("report.ptx").read_text(),
+                *(f"{head}\n{{\n{body}\n}}\n" for head, body in definitions),
+            ]
+        )
 
     def _knows_shared(self, function: PtxFunction) -> bool:
         shared = [origin for origin in self.origins if origin.space == "shared"]
         can_name_all = all(origin.owner in ("", function.name) for origin in shared)
         return bool(shared) and can_name_all and not self._reach.uses_reserved_shared
 
-    def _head(self, callee: PtxFunction) -> str:
-        return _head(callee, *[f".reg .b64 {FRAME}"] * self._has_frame)
-
     @property
     def _has_frame(self) -> bool:
         return bool(self._frame and self._frame.size)
 
-    def _function_text(self, function: PtxFunction, head: str) -> str:
+    def _body_of(self, function: PtxFunction) -> str:
         code = PtxWriter(function, self._reach.variables | self._reach.borrowed)
         tags = TagWriter(code, function, self._analysis, self._frame) if self._frame else None
-        extents = ExtentFinder(code, self.origins, tags.tag_of if tags else str)
-        for block in blocks_of(function):
-            for piece in shortened(block, self._sites_of):
-                self._write_block(piece, code, extents, tags)
+        extents = ExtentFinder(code, self.origins, self.limits, tags.tag_of if tags else str)
+        for stretch in stretches_of(function, self._sites_of):
+            self._write_stretch(stretch, code, extents, tags)
         if tags:
             tags.leave()
         body, code.lines = code.lines, []
@@ -171,24 +178,25 @@ class Twin:
         text = "\n".join(body)
         return "\n".join(
             [
-                *sorted(tags.tables if tags else ()),
-                head,
-                "{",
                 *(f"{variable};" for variable in function.locals),
                 *[f".reg .b64 {FRAME};"] * (function.is_kernel and self._has_frame),
                 *code.declarations(),
                 *code.lines,
                 with_names_replaced(text, addresses) if addresses else text,
-                "}",
             ]
         )
 
-    def _write_block(
-        self, block: list[BodyItem], code: PtxWriter, extents: ExtentFinder, tags: TagWriter | None
+    def _write_stretch(
+        self,
+        stretch: list[BodyItem],
+        code: PtxWriter,
+        extents: ExtentFinder,
+        tags: TagWriter | None,
     ) -> None:
-        instructions = [item for item in block if isinstance(item, Instruction)]
-        checks = BlockChecks(code, extents, self._sites_of, instructions)
-        for item in block:
+        checks = StretchChecks(code, extents, self._sites_of, stretch)
+        for item in stretch:
+            if isinstance(item, Label):
+                checks.reach(item)
             if not isinstance(item, Instruction):
                 code.lines.append(f"{item};" if isinstance(item, Variable) else str(item))
                 continue

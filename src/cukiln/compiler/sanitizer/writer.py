@@ -1,7 +1,7 @@
 """Collects the PTX of one function of a twin."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from cukiln.compiler.sanitizer.syntax import PtxFunction, Variable, guarded_by
 
@@ -52,6 +52,16 @@ class PtxWriter:
             return self.value(bits, f"cvt.u{bits}.u{width}", operand)
         return self.value(bits, f"mov.b{bits}", operand)
 
+    def widened(self, operand: str | int) -> str | int:
+        """Returns a number, or one of the registers made here, as a signed operand of 64 bits."""
+        is_narrow = isinstance(operand, str) and _kind_of(operand) == "b32"
+        return self.value(64, "cvt.s64.s32", operand) if is_narrow else operand
+
+    def set_at(self, position: int, registers: Iterable[str], value: int) -> None:
+        """Sets registers that were made here, at an earlier position among the lines."""
+        moves = (f"mov.{_kind_of(register)} {register}, {value};" for register in registers)
+        self.lines[position:position] = moves
+
     def bits_of(self, register: str) -> int:
         """Returns the width of one of the function's own registers. It is 0 for a predicate."""
         declared = self._function.declaration(register)
@@ -66,3 +76,7 @@ class PtxWriter:
 
     def declarations(self) -> list[str]:
         return [f".reg .{kind} %cukiln_{kind}_<{count}>;" for kind, count in self._counts.items()]
+
+
+def _kind_of(register: str) -> str:
+    return register.split("_")[1]

@@ -13,9 +13,8 @@ from cukiln.compiler.sanitizer.provenance import Origin
 from cukiln.compiler.sanitizer.sites import Site
 from cukiln.compiler.sanitizer.slots import name_of_argument, name_of_slot
 from cukiln.compiler.sanitizer.syntax import bits_of
-from cukiln.compiler.sanitizer.tables import UNBOUNDED, Bounds, Fault
+from cukiln.compiler.sanitizer.tables import NULL, UNBOUNDED, Bounds, Fault
 from cukiln.errors import BoundsError
-from cukiln.loader.sanitizer.arguments import NULL, PointerArgument
 from cukiln.loader.sanitizer.source import TwinSource
 from cukiln.runtime.arguments import dtypes
 from cukiln.runtime.launch.pending import PendingLaunch
@@ -49,7 +48,6 @@ class FaultReport:
     site: Site
     origin: Origin
     bounds: Bounds
-    pointer: PointerArgument | None
 
     def error(self) -> BoundsError:
         fault, site, settings = self.fault, self.site, self.launch.settings
@@ -92,7 +90,8 @@ class FaultReport:
             return "read-only-array" if is_forbidden else "misaligned-address"
         is_unbounded = self.bounds == UNBOUNDED and not self.site.has_fallback
         is_near_zero = is_unbounded and abs(UNBOUNDED.start + self.fault.offset) < UNBOUNDED.start
-        return "null-pointer" if self.pointer is NULL or is_near_zero else "out-of-bounds"
+        is_none = self.origin.slot and self.bounds == NULL and self._victim.shape is None
+        return "null-pointer" if is_none or is_near_zero else "out-of-bounds"
 
     @property
     def _index(self) -> int | None:
@@ -129,11 +128,11 @@ class FaultReport:
     @cached_property
     def _victim(self) -> _Victim:
         origin, kernel = self.origin, self.launch.info
-        if origin.slot and self.pointer:
+        if origin.slot:
             name = name_of_slot(kernel, origin.slot)
-            if not self.pointer.array:
+            if not (array := self.launch.array_at(*origin.slot)):
                 return _Victim(name, f"the memory of {name}")
-            view = self.pointer.array.view
+            view = array.view
             description = f"{dtypes.name_of(view.dtype)}{list(view.shape)}"
             first = view.address - self.bounds.start
             return _Victim(name, description, view.shape, dtypes.size_of(view.dtype), first)

@@ -10,8 +10,8 @@ from cukiln.binary.signature import KernelInfo
 from cukiln.compiler.sanitizer import tables
 from cukiln.compiler.sanitizer.slots import Slot, pointer_slots
 from cukiln.compiler.sanitizer.syntax import UncheckableError
+from cukiln.compiler.sanitizer.tables import NULL, UNBOUNDED, Bounds
 from cukiln.compiler.sanitizer.twin import Twin
-from cukiln.loader.sanitizer.arguments import PointerArgument, pointer_arguments
 from cukiln.loader.sanitizer.faults import FaultReport
 from cukiln.loader.sanitizer.notices import Notices
 from cukiln.loader.sanitizer.replay import replay, save_outputs
@@ -41,29 +41,28 @@ class SanitizedKernel:
         if is_capturing(driver, stream):
             self._notices.kernel_is_unchecked("its launch is being recorded in a graph")
             return False
-        pointers = pointer_arguments(launch, self._slots)
+        pointers = {slot: Bounds(*span) for slot, span in launch.spans.items()}
+        for slot in self._slots.keys() - pointers.keys():
+            pointers[slot] = UNBOUNDED if launch.address_at(*slot) else NULL
         if isinstance(loaded := self._twin_for(launch, frozenset(pointers)), str):
             self._notices.kernel_is_unchecked(loaded)
             return False
         self._notices.before_launch(loaded.twin, pointers)
         # Its own stream too, so that an earlier fault is not blamed on this kernel.
-        others = launch.call.streams_to_wait_for(stream, ordered=launch.settings.ordered)
-        for earlier in (*others, stream):
+        for earlier in (*launch.other_streams, stream):
             driver.call("cuStreamSynchronize", earlier)
         self._run_twin(launch, loaded, pointers)
         return True
 
     def _run_twin(
-        self, launch: PendingLaunch, loaded: LoadedTwin, pointers: Mapping[Slot, PointerArgument]
+        self, launch: PendingLaunch, loaded: LoadedTwin, pointers: Mapping[Slot, Bounds]
     ) -> None:
         twin, bounds = loaded.twin, loaded.bounds_of(pointers, launch.settings.shared_bytes)
         saved = save_outputs(launch, twin, bounds) if twin.may_round_otherwise else None
         report = loaded.run(launch, bounds)
         if fault := tables.fault_in(report):
-            origin = twin.origins[fault.origin]
-            pointer = pointers[origin.slot] if origin.slot else None
-            site, reach = twin.sites[fault.site], bounds[fault.origin]
-            raise FaultReport(launch, self._source, fault, site, origin, reach, pointer).error()
+            details = twin.sites[fault.site], twin.origins[fault.origin], bounds[fault.origin]
+            raise FaultReport(launch, self._source, fault, *details).error()
         unknown = [twin.sites[number] for number in tables.unknown_sites_in(report)]
         if saved is not None and not any(site.may_write for site in unknown):
             replay(launch, saved)

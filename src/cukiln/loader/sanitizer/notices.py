@@ -6,9 +6,9 @@ from cukiln.binary.signature import KernelInfo
 from cukiln.compiler.sanitizer.sites import Site
 from cukiln.compiler.sanitizer.slots import Slot, name_of_slot
 from cukiln.compiler.sanitizer.syntax import Instruction
+from cukiln.compiler.sanitizer.tables import UNBOUNDED, Bounds
 from cukiln.compiler.sanitizer.twin import Twin
 from cukiln.errors import listed
-from cukiln.loader.sanitizer.arguments import RAW_ADDRESS, PointerArgument
 from cukiln.loader.sanitizer.source import TwinSource
 from cukiln.log import warn
 
@@ -35,9 +35,9 @@ class Notices:
             "Write that with fma() or __fmul_rn() to have the same result either way."
         )
 
-    def before_launch(self, twin: Twin, pointers: Mapping[Slot, PointerArgument]) -> None:
+    def before_launch(self, twin: Twin, pointers: Mapping[Slot, Bounds]) -> None:
         self.sites_are_unchecked(twin.never_checked)
-        raw = [slot for slot in twin.accessed_slots if pointers[slot] is RAW_ADDRESS]
+        raw = [slot for slot in twin.accessed_slots if pointers[slot] == UNBOUNDED]
         if new := [slot for slot in raw if slot not in self._given]:
             names = listed(name_of_slot(self._kernel, slot) for slot in new)
             warn(

@@ -13,7 +13,6 @@ from cukiln.compiler.sanitizer.slots import Slot
 from cukiln.compiler.sanitizer.tables import UNBOUNDED, Bounds
 from cukiln.compiler.sanitizer.twin import Twin
 from cukiln.errors import DriverError
-from cukiln.loader.sanitizer.arguments import PointerArgument
 from cukiln.runtime.driver.devices import Device, context_of
 from cukiln.runtime.driver.images import LoadedImage
 from cukiln.runtime.launch.kernel import Kernel, function_for
@@ -63,14 +62,12 @@ class LoadedTwin:
         self._leaner_images: dict[int, _TwinImage] = {}  # by the limit on their registers
         self._lock = threading.Lock()  # for the bounds and the report
 
-    def bounds_of(
-        self, pointers: Mapping[Slot, PointerArgument], shared_bytes: int
-    ) -> list[Bounds]:
+    def bounds_of(self, pointers: Mapping[Slot, Bounds], shared_bytes: int) -> list[Bounds]:
         """Returns the bounds of each origin, for one launch."""
         bounds = []
         for origin in self.twin.origins:
             if origin.slot:
-                bounds.append(pointers[origin.slot].bounds)
+                bounds.append(pointers[origin.slot])
             elif origin.space == "global":
                 bounds.append(self._variables.get(origin.name, UNBOUNDED))
             else:
@@ -87,7 +84,7 @@ class LoadedTwin:
         with self._lock, stack:
             image = self._image_for(launch)
             if bounds != image.last_bounds:
-                table = tables.pack_bounds(bounds, self._spaces)
+                table = tables.pack_bounds(bounds, self._spaces, self.twin.limits)
                 driver.call("cuMemcpyHtoDAsync_v2", image.bounds, table, len(table), stream)
                 image.last_bounds = bounds
             for copy in image.constant_copies:
@@ -110,22 +107,6 @@ class LoadedTwin:
         warps = blocks * math.ceil(math.prod(settings.block) / _WARP)
         limit = _REGISTERS_OF_LANE // math.ceil(warps / _SCHEDULERS)
         limit -= limit % _REGISTER_STEP
-        import cukiln.compiler.sanitizer.checks as C
-
-        if "m" in C.X:
-            own = launch.info.registers
-            cap = (
-                32
-                if own <= 32
-                else 40
-                if own <= 40
-                else 64
-                if own <= 64
-                else 128
-                if own <= 128
-                else 255
-            )
-            limit = min(limit, cap)
         if self._image.kernel.info.registers <= limit:
             return self._image
         launch.limits.check(settings)  # or a twin could fit where its kernel does not

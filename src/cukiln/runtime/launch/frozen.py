@@ -100,7 +100,7 @@ def _run_sanitized(frozen: bytes, stream: int, packed_addresses: bytes) -> bool:
     with kernel.device._context:
         call = CheckedCall(kernel.info, kernel.device, tuple(placed), stream)
         try:
-            return kernel._run_sanitized(kernel.configure(**settings), call, checked, stream)
+            return kernel._sanitize_checked(kernel.configure(**settings), checked, call, stream)
         except BoundsError as error:
             _last_error[:] = [error]
             raise

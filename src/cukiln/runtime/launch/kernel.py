@@ -19,7 +19,7 @@ from cukiln.runtime.driver import status
 from cukiln.runtime.driver.images import LoadedImage
 from cukiln.runtime.driver.streams import is_capturing, stream_handle, this_thread
 from cukiln.runtime.launch.lifetimes import lifetimes_of
-from cukiln.runtime.launch.pending import PendingLaunch, fault_error
+from cukiln.runtime.launch.pending import PendingLaunch, Spans, fault_error, spans_of
 from cukiln.runtime.launch.sanitizing import is_sanitizing
 from cukiln.runtime.launch.settings import (
     PORTABLE_CLUSTER,
@@ -313,7 +313,7 @@ class Kernel(launcher.KernelBase):
                 capture.require_frameworks_captured()
                 capture.uses_default_stream |= 0 in call.arrays_by_stream
                 stream = capture.redirect(self.device._context, stream)
-            if is_sanitizing() and self._run_sanitized(launch, call, explicit, stream):
+            if is_sanitizing() and self._sanitize_checked(launch, explicit, call, stream):
                 return
             waits = "debug" in launcher.slow_path_reasons and not is_capturing(driver, stream)
             if waits:  # so that an earlier fault is not blamed on this kernel
@@ -324,13 +324,32 @@ class Kernel(launcher.KernelBase):
                 fixes = status.SANITIZE_FIX, status.COMPUTE_SANITIZER_FIX
                 raise fault_error(self.info, driver.describe(code), fixes)
 
-    def _run_sanitized(
-        self, launch: Launch, call: CheckedCall, settings: LaunchSettings, stream: int
+    def _launch_sanitized(
+        self,
+        launch: Launch,
+        settings: Any,
+        arguments: tuple[object, ...],
+        spans: Spans,
+        stream: int,
+        arrays_stream: int,
     ) -> bool:
-        """Runs a launch through the kernel's twin. Returns False if it is still to be made."""
-        image = self._images[-1]
-        known = self.info, image, self._limits(), self._pack
-        return image.sanitizer(PendingLaunch(launch, call, settings, stream, *known))
+        """Sanitizes a call that the native launcher accepts. Returns False if it is yet to run."""
+        if not is_sanitizing():
+            return False
+        image, others = self._images[-1], {arrays_stream} - {stream}
+        given = launch, settings_of(settings), arguments, spans, stream, others, None
+        with self.device._context.or_green():
+            return image.sanitizer(
+                PendingLaunch(*given, self.info, image, self._limits(), self._pack)
+            )
+
+    def _sanitize_checked(
+        self, launch: Launch, settings: LaunchSettings, call: CheckedCall, stream: int
+    ) -> bool:
+        """Does the same for a call that Python has checked."""
+        image, others = self._images[-1], call.streams_to_wait_for(stream, ordered=settings.ordered)
+        given = launch, settings, tuple(call.arguments), spans_of(call), stream, others, call
+        return image.sanitizer(PendingLaunch(*given, self.info, image, self._limits(), self._pack))
 
     def _captured(self, stream: int, arguments: Iterable[object]) -> None:
         """Keeps the kernel and its arguments alive for the graph that captured their launch."""

@@ -5,6 +5,7 @@
 - `kernel.h` makes a `Launch`, and `launch.h` is what happens when that is called.
 - `packing.h` packs each argument, with `numbers.h`, `arrays.h` and `structs.h`. They go by the
   descriptions in `parameters.h`, read arrays with `views.h`, and note what they learn in `call.h`.
+- While launches are sanitized, `spans.h` also notes the memory that each array spans.
 - `current_stream.h` finds the stream if no array has one. Then `exports.h` packs JAX's arrays.
 - `dispatch.h` calls the driver, and `lifetimes.h` keeps arrays until the kernel is done.
 

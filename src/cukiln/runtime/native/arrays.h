@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "call.h"
+#include "spans.h"
 #include "wrappers.h"
 
 static PyObject *frameworks;      // an array's type -> its Framework. Python fills it
@@ -89,11 +90,13 @@ static inline Py_ALWAYS_INLINE Outcome pack_pointer(Call *call, Parameter *param
     if (given.array == Py_None || (given.any_dtype && PyLong_CheckExact(given.array))) {
         uint64_t address = given.array == Py_None ? 0 : PyLong_AsUnsignedLongLong(given.array);
         memcpy(slot, &address, sizeof address);
-        return PyErr_Occurred() ? leave_to_python() : PACKED;
+        if (PyErr_Occurred()) return leave_to_python();
+        return call->spans ? note_span(call, given.array, NULL, slot) : PACKED;
     }
     View view;
     Outcome outcome = accept_array(call, parameter, given, &view);
     if (outcome == PACKED) memcpy(slot, &view.address, sizeof view.address);
+    if (outcome == PACKED && call->spans) return note_span(call, given.array, &view, slot);
     return outcome == UNUSUAL ? defer_export(call, parameter, given, slot) : outcome;
 }
 

@@ -43,6 +43,8 @@ typedef struct {
     void *stream;          // that the arrays belong to
     PyObject *in_structs;  // a list of the arrays that were found inside structs, or NULL
     PyObject *kept;        // a list of what must outlive the kernel, such as exports, or NULL
+    PyObject *spans;       // a dict for spans.h to fill, or NULL
+    char *packed;          // where the arguments' bytes start, if there are `spans`
     int pending_count;
     PendingExport pending[MOST_EXPORTS];
 } Call;
@@ -53,7 +55,7 @@ typedef enum { FAILED = -1, UNUSUAL, PACKED } Outcome;
 // Not an initializer, since that would clear all of `pending` at every launch.
 static void begin_call(Call *call, Kernel *kernel) {
     call->kernel = kernel;
-    call->framework = call->in_structs = call->kept = call->stream = NULL;
+    call->framework = call->in_structs = call->kept = call->spans = call->stream = NULL;
     call->pending_count = 0;
 }
 

@@ -120,6 +120,56 @@ static void **slots_for(const Kernel *kernel, void **stack) {
     return slots ? slots : (void **)PyErr_NoMemory();
 }
 
+// Finds the stream for a packed call, and whether its arrays belong to another.
+static inline Py_ALWAYS_INLINE Outcome find_stream_of(const Launch *self, const Call *call,
+                                                      void **stream, bool *is_foreign) {
+    *stream = self->has_stream ? self->config.stream : call->stream;
+    *is_foreign = self->ordered && call->framework && call->stream != *stream;
+    if (call->framework || self->has_stream) return PACKED;
+    Outcome outcome = find_current_stream(self->kernel->device, stream);
+    *is_foreign = *stream != NULL;  // such arguments count as being on the default stream
+    return outcome;
+}
+
+// Hands a usual call to the sanitizer, with its arrays' spans. Returns False if that did not run it.
+static PyObject *launch_sanitized(Launch *self, PyObject *arguments, void **slots) {
+    Call call;
+    begin_call(&call, self->kernel);
+    if (!(call.spans = PyDict_New())) return NULL;
+    call.packed = (char *)(slots + PyTuple_GET_SIZE(arguments));
+    void *stream;
+    bool is_foreign;
+    Outcome outcome = pack(&call, PySequence_Fast_ITEMS(arguments), slots);
+    if (outcome == PACKED)
+        outcome = call.pending_count ? UNUSUAL : find_stream_of(self, &call, &stream, &is_foreign);
+    PyObject *result = outcome == UNUSUAL ? Py_NewRef(Py_False) : NULL;
+    if (outcome == PACKED)
+        result = PyObject_CallMethod((PyObject *)self->kernel, "_launch_sanitized", "OOOOKK", self,
+                                     self->settings, arguments, call.spans,
+                                     (unsigned long long)(uintptr_t)stream,
+                                     (unsigned long long)(uintptr_t)(is_foreign ? call.stream : stream));
+    Py_DECREF(call.spans);
+    end_call(&call);
+    return result;
+}
+
+Py_NO_INLINE static PyObject *launch_in_python(Launch *self, PyObject *const *items,
+                                               Py_ssize_t count, void **slots) {
+    PyObject *arguments = tuple_of(items, count), *is_done = Py_NewRef(Py_False);
+    Py_ssize_t reasons = PySet_GET_SIZE(slow_path_reasons);
+    if (arguments && reasons && reasons == PySet_GET_SIZE(sanitize_reasons) &&
+        count == self->kernel->signature.member_count)
+        Py_SETREF(is_done, launch_sanitized(self, arguments, slots));
+    PyObject *result = NULL;
+    if (arguments && is_done)
+        result = is_done == Py_True ? Py_NewRef(Py_None)
+                                    : PyObject_CallMethod((PyObject *)self->kernel, "_launch_checked",
+                                                          "OOO", self, self->settings, arguments);
+    Py_XDECREF(arguments);
+    Py_XDECREF(is_done);
+    return result;
+}
+
 // Launches with positional arguments. It stays in C if `pack` accepts them all.
 static PyObject *launch_with(Launch *self, PyObject *const *arguments, Py_ssize_t count) {
     Kernel *kernel = self->kernel;
@@ -131,12 +181,9 @@ static PyObject *launch_with(Launch *self, PyObject *const *arguments, Py_ssize_
     Outcome outcome = UNUSUAL;
     if (!PySet_GET_SIZE(slow_path_reasons) && count == kernel->signature.member_count)
         outcome = pack(&call, arguments, slots);
-    void *stream = self->has_stream ? self->config.stream : call.stream;
-    bool is_foreign = self->ordered && call.framework && call.stream != stream;
-    if (outcome == PACKED && !call.framework && !self->has_stream) {
-        outcome = find_current_stream(kernel->device, &stream);
-        is_foreign = stream != NULL;  // such arguments count as being on the default stream
-    }
+    void *stream = NULL;
+    bool is_foreign = false;
+    if (outcome == PACKED) outcome = find_stream_of(self, &call, &stream, &is_foreign);
     if (outcome == PACKED && call.pending_count) outcome = pack_exports(&call, stream);
 
     PyObject *result = NULL;
@@ -145,8 +192,7 @@ static PyObject *launch_with(Launch *self, PyObject *const *arguments, Py_ssize_
     else if (outcome == PACKED)
         result = enqueue_call(self, &call, arguments, stream, slots, is_foreign);
     else if (outcome == UNUSUAL)
-        result = PyObject_CallMethod((PyObject *)kernel, "_launch_checked", "OON", self,
-                                     self->settings, tuple_of(arguments, count));
+        result = launch_in_python(self, arguments, count, slots);
     if (result == Py_True)
         Py_SETREF(result, PyObject_CallMethod((PyObject *)kernel, "_captured", "KN",
                                               (unsigned long long)(uintptr_t)stream,

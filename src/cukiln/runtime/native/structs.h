@@ -101,7 +101,8 @@ static Outcome pack_accessor(Call *call, Parameter *accessor, PyObject *array, c
         reach += fabs((view.shape[axis] - 1.0) * (double)view.strides[axis]);
     }
     double limit = index->size == 8 ? 0x1p62 : (1LL << (8 * index->size - 1)) - 1;
-    return items <= limit && reach <= limit;
+    if (items > limit || reach > limit) return UNUSUAL;
+    return call->spans ? note_span(call, array, &view, slot + data->offset) : PACKED;
 }
 
 // Packs any part of a value. The call holds each array itself, since a dict may be changed while

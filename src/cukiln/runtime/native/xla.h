@@ -32,8 +32,7 @@ typedef struct Pinned {
 } Pinned;
 
 static _Atomic(Pinned *) pinned_kernels;
-static PyObject *sanitize_reasons;  // a set, which is empty unless launches are sanitized
-static PyObject *run_sanitized;     // in launch/frozen.py
+static PyObject *run_sanitized;  // in launch/frozen.py
 
 static Kernel *find_pinned(uint64_t id) {
     Pinned *pinned = pinned_kernels;
@@ -154,7 +153,7 @@ static void *xla_error_of_exception(const XlaApi *api) {
 }
 
 // Has Python run the launch through its kernel's twin. Returns false if it is still to be made.
-static bool launch_sanitized(const XlaCallFrame *frame, void *stream, void **error) {
+static bool launch_frozen_sanitized(const XlaCallFrame *frame, void *stream, void **error) {
     PyGILState_STATE state = PyGILState_Ensure();
     const XlaBytes *frozen = frame->attributes.values[0];
     int64_t count = frame->operands.count + frame->results.count;
@@ -194,7 +193,8 @@ static void *handle_xla_call(XlaCallFrame *frame) {
 
     void *stream = NULL, *error = find_stream(frame, kernel, &stream);
     if (error) return error;
-    if (PySet_GET_SIZE(sanitize_reasons) && launch_sanitized(frame, stream, &error)) return error;
+    if (PySet_GET_SIZE(sanitize_reasons) && launch_frozen_sanitized(frame, stream, &error))
+        return error;
     int status = launch_frozen(kernel, &frozen, stream, slots);
     if (!status) return NULL;
     return xla_error(api, "The driver refused to launch a cukiln function, with CUDA error %d "
