@@ -3,12 +3,13 @@
 #
 #   scripts/on_gpu.sh [tests] [launch] [function] [start] [hit] [compile] [leaks] [inspect]
 #                     [tiers] [matrix] [graph] [cupy_dropin] [doctor] [real_files] [trading] [study]
-#                     [timer] [tune]
+#                     [timer] [tune] [sanitize] [sanitize_faults]
 #
 # The default is all of them.
 #
 # It uses the Python on PATH, with its PyTorch, CuPy, JAX, Triton, cuda.core, nvidia-cutlass,
 # Kernel Tuner, pytest-xdist and the trading example's requirements, and changes nothing in it.
+# The last two steps also need compute-sanitizer on PATH.
 # WHEELS names a folder with the wheels of any dependencies that it lacks.
 set -uo pipefail
 cd "$(dirname "$0")/.."
@@ -21,13 +22,14 @@ install=(timeout 120 python3 -m pip install --quiet --no-index --no-deps --upgra
 "${install[@]}" --no-build-isolation . || exit
 
 [ $# -gt 0 ] || set -- tests launch function start hit compile leaks inspect tiers matrix \
-    graph cupy_dropin doctor real_files trading study timer tune
+    graph cupy_dropin doctor real_files trading study timer tune sanitize sanitize_faults
 status=0
 for step; do
     if [ "$step" = tests ]; then
         # Interrupted, pytest still reports the failures so far.
         timeout --signal=INT --kill-after=20 500 \
-            python3 -m pytest -q -n 6 -m gpu --tb=short tests/{gpu,functions,tuning} || status=1
+            python3 -m pytest -q -n 6 -m gpu --tb=short tests/{gpu,functions,sanitizer,tuning} ||
+                status=1
     elif [ "$step" = study ]; then
         timeout 300 python3 examples/trading/run.py study --out "$site/study" || status=1
     else

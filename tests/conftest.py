@@ -32,10 +32,11 @@ def use_driver(library):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def session_cache(tmp_path_factory):
+def session_cache(tmp_path_factory, pytestconfig):
     """Shares one cache among the tests that only need something built. `cache` is an empty one."""
     for name in [variable for variable in os.environ if variable.startswith("CUKILN_")]:
-        del os.environ[name]
+        if name != "CUKILN_SANITIZE" or not pytestconfig.getoption("cukiln_sanitize"):
+            del os.environ[name]
     os.environ["CUKILN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 

@@ -344,3 +344,13 @@ def test_nearest_winner_serves_a_trace(cache):
     stretch(x)
     with pytest.warns(cukiln.FallbackWarning, match="the one for 120 is used while JAX is tracing"):
         assert_close(jax.jit(stretch)(x[:2]), 3 * x[:2])
+
+
+@on_the_standin
+def test_call_that_was_compiled_before_is_sanitized(standin):
+    both = jax.jit(define_both())
+    jax.block_until_ready(both(X))
+    with cukiln.sanitize():
+        jax.block_until_ready(both(X))
+    plain, twin = standin.launches()
+    assert twin["module"] != plain["module"] and twin["stream"] == STREAM
