@@ -4,6 +4,7 @@
 #include <cooperative_groups/memcpy_async.h>
 #include <cooperative_groups/reduce.h>
 #include <cstdint>
+#include <cuda/atomic>
 #include <cuda/barrier>
 #include <cuda/pipeline>
 #include <mma.h>
@@ -416,3 +417,48 @@ __global__ void dense_switch(const float* a, const float* b, float* y) {
     case 10: atomicAdd(y + i, b[i]); break;
   }
 }
+
+// The compiler reads all three items with one load of four.
+__global__ void widened_load(float* y) {
+  extern __shared__ float three[];
+  three[threadIdx.x] = y[threadIdx.x];
+  __syncthreads();
+  y[threadIdx.x] = three[0] + three[1] + three[2];
+}
+
+// Each of these works on the whole word around its byte.
+__global__ void byte_atomics(unsigned char* counts, unsigned char* flags) {
+  cuda::atomic_ref<unsigned char, cuda::thread_scope_device>(counts[threadIdx.x]).fetch_add(1);
+  unsigned char* flag = flags + threadIdx.x;
+  size_t skew = reinterpret_cast<size_t>(flag) & 3;
+  atomicXor(reinterpret_cast<unsigned*>(flag - skew), 1u << 8 * skew);
+}
+
+// Where two pointers are equal, the compiler may use either.
+__global__ void last_item(const float* p, const float* end, float* y) {
+  while (p != end && *p < 1e9f) ++p;
+  if (p == end) y[0] = p[-1];
+}
+
+__global__ void reversed_bytes(const char* x, char* y, size_t start, size_t end) {
+  size_t i = start + threadIdx.x;
+  if (i < end) y[i - start] = x[end - 1 - i];
+}
+
+__global__ void rebase_by_numbers(const char* p, size_t own, size_t peer, float* y) {
+  y[threadIdx.x] = reinterpret_cast<char*>(peer + (reinterpret_cast<size_t>(p) - own))[threadIdx.x];
+}
+
+__device__ unsigned bar;
+__constant__ int COUNT = 3;
+
+__global__ void names_of_opcodes(float* y) {
+  bar = COUNT;
+  __syncthreads();
+  y[threadIdx.x] = *const_cast<volatile unsigned*>(&bar);
+}
+
+__constant__ int leaves[4];
+__constant__ const int* first_leaf = leaves + 1;
+
+__global__ void pointer_to_constant(float* y) { y[threadIdx.x] = first_leaf - leaves; }

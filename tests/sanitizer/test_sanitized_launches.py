@@ -8,6 +8,7 @@ import sys
 import warnings
 
 import pytest
+from support.arrays import framework
 from support.faults import SOURCE as FAULTS
 from support.faults import line_of
 from support.processes import python
@@ -15,6 +16,7 @@ from support.processes import python
 import cukiln
 from cukiln.compiler.sanitizer import tables
 from cukiln.loader.sanitizer import twins
+from cukiln.runtime.launch.pending import PendingLaunch
 
 CALLS = FAULTS.with_name("calls.cu")
 
@@ -80,7 +82,17 @@ def test_strided_tensor_is_held_to_its_own_span(standin, images, torch):
         with cukiln.sanitize():
             launch(cukiln.strided(view), 1)
         assert bounds_in(*images, 1) == {(view.data_ptr(), 4 * (13 * 8 + 4), 4 * (13 * 8 + 4))}
-        images[0].last_bounds = ()
+
+
+def test_reversed_view_spans_the_memory_below_its_first_item(standin, images):
+    launch, view = (
+        cukiln.jit(CALLS)["fill"][1, 32],
+        framework()("float32", (8,), (-1,), address=0x7000100),
+    )
+    for _ in range(2):
+        with cukiln.sanitize():
+            launch(cukiln.strided(view), 1)
+        assert bounds_in(*images, 1) == {(0x7000100 - 28, 32, 32)}
 
 
 def test_recorded_fault_is_raised_once_at_its_line(standin, images):
@@ -96,6 +108,29 @@ def test_recorded_fault_is_raised_once_at_its_line(standin, images):
     assert (error.block, error.thread, error.count) == ((1, 1, 0), (2, 1, 0), 9)
     assert error.inline_chain == (cukiln.Frame("fill", str(CALLS.resolve()), line),)
     assert error.line == line
+
+
+def test_fault_of_an_interrupted_launch_is_not_blamed_on_the_next(standin, images, monkeypatch):
+    def interrupt(_):
+        plant(*images, offset=400, origin=1, thread=0, count=1)
+        raise KeyboardInterrupt
+
+    launch, y = cukiln.jit(CALLS)["fill"][1, 128], floats(100)
+    with cukiln.sanitize():
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(PendingLaunch, "wait", interrupt)
+            launch(y, 101)
+        launch(y, 100)
+    assert len(standin.launches()) == 2
+
+
+def test_arrays_that_are_compared_share_their_bounds_only_if_they_touch(standin, images, torch):
+    launch = cukiln.jit(FAULTS.with_name("sound.cu"))["last_item"][1, 1]
+    x, y = torch.zeros(100), torch.zeros(1)
+    for end, sizes in (x[60:], {400, 4}), (x[61:], {240, 156, 4}):
+        with cukiln.sanitize():
+            launch(x[:60], end, y)
+        assert {size for _, size, _ in bounds_in(*images, 3)} == sizes
 
 
 def test_twin_uses_the_modules_own_variables(standin, images):

@@ -129,6 +129,12 @@ CASES = [
     case("huge_angles", lambda: (floats(dtype=torch.double), floats(dtype=torch.double))),
     case("fused_multiply_add", lambda: (floats(), floats(), floats(), floats(3, N))),
     case("dense_switch", vectors(3)),
+
+    case("widened_load", lambda: [floats(3)], block=3, shared_bytes=12),
+    case("byte_atomics", lambda: [integers(range(14), torch.uint8)[1:] for _ in range(2)], block=13),
+    case("reversed_bytes", lambda: (integers(dtype=torch.int8), integers(dtype=torch.int8), 5, N)),
+    case("names_of_opcodes", vectors(1)),
+    case("pointer_to_constant", vectors(1), UNCHECKED),
 ]
 # fmt: on
 
@@ -158,6 +164,17 @@ def test_pointers_into_one_array_compare_as_before(module):
 def test_end_pointer_may_be_another_argument(module):
     x = floats(1001)
     assert_sound(module["begin_and_end"][1, N], x[:1000], x[1000:], floats())
+
+
+def test_pointer_may_stand_for_one_that_it_equals(module):
+    x = floats(N + 1)
+    assert_sound(module["last_item"][1, 1], x[:N], x[N:], floats(1))
+
+
+def test_pointer_may_be_rebased_on_addresses_that_are_given_as_numbers(module):
+    own, peer = integers(dtype=torch.int8), integers(dtype=torch.int8)
+    addresses = own.data_ptr(), peer.data_ptr()
+    assert_sound(module["rebase_by_numbers"][1, N], own, *addresses, floats(), expected=UNCHECKED)
 
 
 def test_same_array_may_be_read_and_written(module):

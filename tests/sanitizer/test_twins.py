@@ -16,7 +16,7 @@ import cukiln
 from cukiln.builder.twins import assemble_twin
 from cukiln.compiler.assembly.listings import machine_code_in
 from cukiln.compiler.assembly.options import PtxOptions
-from cukiln.compiler.sanitizer.slots import pointer_slots
+from cukiln.compiler.sanitizer.slots import ArgumentKinds, declared_kinds, pointer_slots
 from cukiln.compiler.sanitizer.syntax import PtxProgram
 from cukiln.compiler.sanitizer.twin import Twin
 from cukiln.targets.facts import Version
@@ -27,7 +27,7 @@ CALLS, SOUND = FAULTS.with_name("calls.cu"), FAULTS.with_name("sound.cu")
 
 def twin_of(build, name):
     kernel = build.kernels[name]
-    return Twin(PtxProgram(build.ptx), kernel.symbol, pointer_slots(kernel).keys(), lambda _: True)
+    return Twin(PtxProgram(build.ptx), kernel.symbol, declared_kinds(kernel), lambda _: True)
 
 
 def cubin_of(build, twin, most_registers=None):
@@ -89,7 +89,7 @@ def test_address_is_never_held_to_an_array_that_it_is_not_near(steps):
     lines += (f"st.global.u8 [a{at}], 0;" for at in range(len(values)))
     ptx = f""".version 8.0 .target sm_90 .address_size 64
         .entry k(.param .u64 p0, .param .u64 p1, .param .u64 p2) {{ .reg .b64 a<20>; {"".join(lines)} }}"""
-    twin = Twin(PtxProgram(ptx), "k", {(at, 0) for at in range(3)}, bool)
+    twin = Twin(PtxProgram(ptx), "k", ArgumentKinds({(at, 0) for at in range(3)}), bool)
     assert all(site.is_fixed for site in twin.sites[:3])
     for site, value in zip(twin.sites, values, strict=True):
         for origin in site.origins:
@@ -103,6 +103,26 @@ def test_twin_of_each_kind_of_access_assembles(toolkit, target):
     for name in [*kinds.split(), "grid_constant", "device_array", "ptx_predicated"]:
         (kernel,) = cukiln.inspect(cubin_of(build, twin_of(build, name))).entries[0].kernels()
         assert kernel.symbol == build.kernels[name].symbol
+
+
+@pytest.mark.parametrize(("kernel", "sizes"), [("widened_load", {4, 12}), ("byte_atomics", {1})])
+def test_access_is_narrowed_to_what_the_source_asked_for(kernel, sizes):
+    twin = twin_of(cukiln.compile(SOUND, "sm_90"), kernel)
+    assert {site.access.size for site in twin.sites} == sizes
+
+
+def test_twin_of_an_unusual_kernel_assembles():
+    specialized = """__global__ void __launch_bounds__(384, 1) k(float* y) {
+      if (threadIdx.x < 128) asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+      y[threadIdx.x] = 1;
+    }"""
+    sound = cukiln.compile(SOUND, "sm_90")
+    for build, name in (
+        (cukiln.compile(specialized, "sm_90a"), "k"),
+        (sound, "names_of_opcodes"),
+        (sound, "byte_atomics"),
+    ):
+        assert cubin_of(build, twin_of(build, name))
 
 
 def test_twin_can_be_held_to_fewer_registers():
@@ -149,6 +169,7 @@ def test_command_lists_all_of_a_kernel_that_can_have_no_twin(tmp_path):
     result = cukiln_command(
         "compile", "k.cu", "--target=90,80", "--sanitize", "--json", cwd=tmp_path
     )
+    assert "k would run unchecked, since it uses a function pointer" in result.stderr
     for build in json.loads(result.stdout)["builds"]:
         assert build["accesses"]["checked"] == 0
         assert [each["line"] for each in build["accesses"]["unchecked"]] == [2, 2]

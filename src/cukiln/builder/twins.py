@@ -1,5 +1,7 @@
 """Builds what a sanitized kernel needs: its twin's machine code, and a build with source lines."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,10 +14,11 @@ from cukiln.compiler.build import Build
 from cukiln.compiler.deadline import NO_DEADLINE
 from cukiln.compiler.sanitizer.accesses import accesses_of
 from cukiln.compiler.sanitizer.lines import LineFinder, SourcePlace
-from cukiln.compiler.sanitizer.slots import pointer_slots
+from cukiln.compiler.sanitizer.slots import declared_kinds
 from cukiln.compiler.sanitizer.syntax import Instruction, PtxProgram, UncheckableError
 from cukiln.compiler.sanitizer.twin import Twin
 from cukiln.errors import InputError, LoadError
+from cukiln.log import warn
 from cukiln.targets.facts import Version
 from cukiln.targets.target import Target, parse_target
 
@@ -41,16 +44,9 @@ def build_with_lines(request: BuildRequest, build: Build) -> Build:
 
 def options_for_twin(ptx: str, options: PtxOptions) -> PtxOptions:
     """Keeps the assembler's options that bear on results. A twin has no debug information."""
-    is_debug = options.debug or (
-        not options.lineinfo and ", debug" in ptx.partition(".address_size")[0]
-    )
-    return replace(
-        options,
-        max_registers=None,
-        lineinfo=False,
-        debug=False,
-        level=0 if is_debug else options.level,
-    )
+    is_for_debugger = ", debug" in ptx.partition(".address_size")[0] and not options.lineinfo
+    level = 0 if options.debug or is_for_debugger else options.level
+    return replace(options, max_registers=None, lineinfo=False, debug=False, level=level)
 
 
 def options_of_build(request: BuildRequest, build: Build) -> PtxOptions:
@@ -70,7 +66,17 @@ def assemble_twin(
         if toolkit and toolkit <= tool.version and toolkit.major == tool.version.major
     )
     tool = min(tools, key=lambda tool: tool.version, default=None)
-    return assemble_locally(tool, ptx, target, options, NO_DEADLINE).cubin if tool else None
+    with assembly_errors_as_reasons():
+        return assemble_locally(tool, ptx, target, options, NO_DEADLINE).cubin if tool else None
+
+
+@contextlib.contextmanager
+def assembly_errors_as_reasons() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, LoadError) as error:
+        evidence = error.evidence.partition("\n")[0] or error.summary
+        raise UncheckableError(f"its twin cannot be assembled: {evidence}") from None
 
 
 def coverage_of(request: BuildRequest, build: Build) -> Coverage:
@@ -88,10 +94,11 @@ def coverage_of(request: BuildRequest, build: Build) -> Coverage:
     unchecked: set[tuple[str, Instruction]] = set()
     for kernel in {kernel.symbol: kernel for kernel in build.kernels.values()}.values():
         try:
-            twin = Twin(program, kernel.symbol, pointer_slots(kernel).keys(), lambda _: True)
+            twin = Twin(program, kernel.symbol, declared_kinds(kernel), lambda _: True)
             real_target = Target(target.number, target.suffix)
             assemble_twin(twin.ptx(), real_target, options, Version.parse(build.toolkit))
-        except (UncheckableError, LoadError):
+        except UncheckableError as reason:
+            warn(f"{kernel.name} would run unchecked, since {reason}.")
             unchecked.update(
                 (kernel.symbol, instruction)
                 for instruction in program.functions[kernel.symbol].instructions

@@ -7,7 +7,8 @@ each pointer's *origin*: the argument or variable that the pointer was computed 
    instruction reads and writes.
 2. `flows` says how origins pass from one register to another, and `provenance` follows that to find
    each address's origin. Most have just one. Where it depends on the run, `tags` writes code that
-   carries the origin in a second register. `sites` lists each access with its origins.
+   carries the origin in a second register. `sites` lists each access with its origins, after
+   `narrowing` it to the bytes that are meant.
 3. `checks` writes the checks, for one of the `stretches` of code at a time. `extents` writes the
    part that finds their bounds, and `blocks` says where a check must leave the code straight.
 4. `twin` puts the pieces together, with `report.ptx`, which records a fault.

@@ -43,6 +43,7 @@ class MemoryAccess(NamedTuple):
         size: The bytes that it touches, unless a `length` or a `tile` says otherwise.
         length: An operand that holds the bytes, or a predicate that is true if there are none.
         lanes: For an instruction that a whole warp runs together, the lanes whose address counts.
+        byte_in_word: A register whose low two bits say which byte of a word is meant.
     """
 
     operand: int
@@ -54,6 +55,7 @@ class MemoryAccess(NamedTuple):
     length: str = ""
     lanes: int = 0
     tile: Tile | None = None
+    byte_in_word: str = ""
 
 
 def address_of(operand: str) -> Address | None:
@@ -132,9 +134,13 @@ def _of_tile(instruction: Instruction, access: MemoryAccess) -> MemoryAccess | N
     rows, columns = {"a": (m, k), "b": (k, n)}.get(matrix, (m, n))
     lines, items = (rows, columns) if "row" in words else (columns, rows)
     stride = instruction.operands[2] if len(instruction.operands) > 2 else str(items)
+    # PTX asks for more, but programs get by with what the machine code for each line needs.
+    is_operand = matrix in ("a", "b")
+    needed = _ROW_BYTES if is_operand and bits == 16 and access.space == "shared" else 4
+    needed = 8 if not is_operand and bits == 32 and "row" in words else needed
     return access._replace(
         is_write=direction == "store",
-        alignment=max(4, bits // 8),
+        alignment=max(needed, bits // 8),
         lanes=32,
         tile=Tile(lines, items, bits, stride),
     )

@@ -22,10 +22,14 @@ _WIDEST_LOAD = 16
 
 
 class _Check(NamedTuple):
-    """A check that was written. `base` is a copy of the address's register, as it was then."""
+    """A check that was written. `base` is a copy of the address's register, as it was then.
+
+    `stride` has the bytes from one line of a tile to the next, which must be aligned too.
+    """
 
     base: str
     length: Operand
+    stride: str
     extent: Extent
     passes: str
 
@@ -106,12 +110,13 @@ class StretchChecks:
         if not self._checks:
             return
         code.add("bra", done := code.label(), guard=self._all_pass)
-        for site, access, (base, length, kept, _) in self._checks:
+        for site, access, (base, length, stride, kept, _) in self._checks:
             extent = kept if site.needs_tag else self._extents.extent_of(site, access)
             bits = address_bits(access)
             address = code.value(bits, f"add.s{bits}", base, access.address.offset)
             place = address, length, extent.start, extent.size, extent.allowed
-            arguments = site.number, extent.origin, access.alignment, *map(code.widened, place)
+            excess = self._misalignment(access, base, stride)
+            arguments = site.number, extent.origin, excess, *map(code.widened, place)
             code.add("call", "cukiln_record", f"({', '.join(map(str, arguments))})")
         code.lines.append(f"{done}:")
 
@@ -126,13 +131,26 @@ class StretchChecks:
         if self._skip:
             if isinstance(check.length, int):
                 check = check._replace(length=code.value(32, "mov.b32", check.length))
-            operands = check.base, check.length, *(check.extent if site.needs_tag else ())
+            operands = (
+                check.base,
+                check.length,
+                check.stride,
+                *(check.extent if site.needs_tag else ()),
+            )
             code.set_at(start, (each for each in operands if isinstance(each, str) and each), 0)
         self._checks.append((site, access, check))
 
     def _check(self, site: Site, access: MemoryAccess, length: Operand) -> _Check:
         code, bits = self._code, address_bits(access)
         base, offset = code.copy_of(access.address.base, bits, access.space), access.address.offset
+        stride = ""
+        if tile := access.tile:
+            stride = code.value(
+                32, "shr.u32", code.value(32, "mul.lo.u32", tile.stride, tile.item_bits), 3
+            )
+        if access.byte_in_word:
+            byte = code.value(bits, f"and.b{bits}", code.copy_of(access.byte_in_word, bits), 3)
+            base = code.value(bits, f"add.s{bits}", base, byte)
         extent = self._extents.extent_of(site, access)
         # The offset is added last, so that accesses with one base share the rest of the work.
         distance = code.value(bits, f"sub.s{bits}", base, extent.start)
@@ -140,15 +158,23 @@ class StretchChecks:
         is_all_or_none = isinstance(length, str) and not access.tile and not access.length
         limit = self._extents.limit_of(extent, access, access.size if is_all_or_none else length)
         passes = code.predicate(f"setp.lt.u{bits}", distance, limit)
-        if access.alignment > 1:
-            low = base if bits == 32 else code.value(32, "cvt.u32.u64", base)
-            if not _is_multiple(offset, access.alignment):
-                low = code.value(32, "add.s32", low, offset)
-            excess = code.value(32, "and.b32", low, access.alignment - 1)
+        if excess := self._misalignment(access, base, stride):
             passes = code.predicate("setp.eq.and.u32", excess, 0, passes)
         if isinstance(length, str):
             passes = code.predicate(f"setp.eq.or.u{bits}", length, 0, passes)
-        return _Check(base, length, extent, passes)
+        return _Check(base, length, stride, extent, passes)
+
+    def _misalignment(self, access: MemoryAccess, base: str, stride: str) -> Operand:
+        """Returns the low bits that must be zero."""
+        if access.alignment == 1:
+            return 0
+        code, offset = self._code, access.address.offset
+        low = base if address_bits(access) == 32 else code.value(32, "cvt.u32.u64", base)
+        if not _is_multiple(offset, access.alignment):
+            low = code.value(32, "add.s32", low, offset)
+        if stride:
+            low = code.value(32, "or.b32", low, stride)
+        return code.value(32, "and.b32", low, access.alignment - 1)
 
     def _check_group(self, site: Site, access: MemoryAccess, group: _Group) -> _Check:
         lowest = access._replace(address=access.address._replace(offset=str(group.low)))
@@ -156,11 +182,8 @@ class StretchChecks:
         # ptxas merges neighbouring loads into vectors only if they have no predicate. So where the
         # variable has room for them all, a failed check sends them there instead.
         low, code = group.low - group.low % _WIDEST_LOAD, self._code
-        if (
-            site.is_fixed
-            and isinstance(size := check.extent.size, int)
-            and group.high - low <= size
-        ):
+        size = check.extent.size
+        if site.is_fixed and isinstance(size, int) and group.high - low <= size:
             start = code.value(32, "and.b32", check.extent.start, -_WIDEST_LOAD)
             inside = code.value(32, "sub.s32", start, low)
             group.safe_base = code.value(32, "selp.b32", check.base, inside, check.passes)
@@ -175,6 +198,7 @@ class StretchChecks:
             base = code.value(64, f"cvta.{access.space}.u64", code.value(64, "cvt.u64.u32", base))
             modifiers = tuple(word for word in modifiers if word not in SPACE_WORDS)
         own = code.value(64, "add.s64", base, access.address.offset)
+        own = code.value(64, "and.b64", own, -4) if access.byte_in_word else own
         spare = code.value(64, "mov.u64", f"{SPARE}+{WIDEST_ACCESS * access.is_write}")
         operands = list(instruction.operands)
         operands[access.operand] = f"[{code.value(64, 'selp.b64', own, spare, check.passes)}]"
@@ -204,10 +228,8 @@ class StretchChecks:
 
     def _give_default_results(self, instruction: Instruction, passes: str) -> None:
         """Makes a skipped read give zero, and a skipped wait for a barrier succeed."""
-        code, inputs = (
-            self._code,
-            NAME.findall(" ".join([instruction.guard, *instruction.operands[1:]])),
-        )
+        code = self._code
+        inputs = NAME.findall(" ".join(instruction.operands[1:]))
         for result in instruction.results:
             # Without a guard, ptxas sees that the register's earlier value is dead.
             is_live = instruction.guard or result in inputs
@@ -230,7 +252,9 @@ def _groups_in(
         for site in sites.get(item, ()):
             if (access := site.access) and _can_be_grouped(item, access):
                 base = access.address.base
-                runs.setdefault((block, base, writes[base], access.size), {})[item] = access
+                runs.setdefault((block, base, writes[base], access.size, access.alignment), {})[
+                    item
+                ] = access
         writes.update(item.results)
     groups: dict[Instruction, _Group] = {}
     for run in runs.values():
@@ -240,7 +264,9 @@ def _groups_in(
 
 
 def _can_be_grouped(instruction: Instruction, access: MemoryAccess) -> bool:
-    is_plain_read = instruction.operation == "ld" and not instruction.guard
+    is_plain_read = (
+        instruction.operation == "ld" and not instruction.guard and not access.byte_in_word
+    )
     is_aligned = _is_multiple(access.address.offset, access.alignment)
     return is_plain_read and access.space == "shared" and is_aligned
 

@@ -8,7 +8,6 @@ a tag by an arbitrary odd factor. That leaves a number a number, and makes a poi
 A word in a parameter is treated as a register, and is called a *cell*.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -107,15 +106,10 @@ class FunctionFlows:
         if not self.function.is_kernel:  # a device function may write through such a pointer
             return {}
         places = {parameter.name: (parameter.name, 0) for parameter in self.function.parameters}
-        writes = Counter(name for each in self.function.instructions for name in each.results)
-        for instruction in self.function.instructions:
+        for result, instruction in self.function.sole_definitions.items():
             if instruction.operation in ("mov", "cvta", "add"):
-                result, source, step, *_ = *instruction.operands, "0"
-                if (
-                    source in places
-                    and writes[result] == 1
-                    and (offset := integer(step)) is not None
-                ):
+                _, source, step, *_ = *instruction.operands, "0"
+                if source in places and (offset := integer(step)) is not None:
                     places[result] = places[source][0], places[source][1] + offset
         return places
 

@@ -4,12 +4,13 @@ The order of instructions is ignored: a register has all that any instruction gi
 writes most registers just once, so that loses little.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Set
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial, reduce
 from typing import NamedTuple
 
-from cukiln.compiler.sanitizer.flows import Flow, FunctionFlows, Reload, Selection, Spill, Sum
-from cukiln.compiler.sanitizer.slots import Slot
+from cukiln.compiler.sanitizer.flows import Cell, Flow, FunctionFlows, Reload, Selection, Spill, Sum
+from cukiln.compiler.sanitizer.slots import ArgumentKinds, Slot
 from cukiln.compiler.sanitizer.syntax import (
     Instruction,
     PtxFunction,
@@ -90,7 +91,7 @@ class Analysis:
     Args:
         functions: The kernel, and then those functions.
         variables: The module's variables that are to count as origins.
-        pointer_slots: The places in the kernel's arguments that hold pointers.
+        arguments: What is known of the kernel's arguments.
 
     Attributes:
         origins: Each origin that the code uses. The first stands for an unknown one.
@@ -102,10 +103,10 @@ class Analysis:
         self,
         functions: list[PtxFunction],
         variables: Mapping[str, Variable],
-        pointer_slots: Set[Slot],
+        arguments: ArgumentKinds,
     ) -> None:
         self.flows = {function.name: FunctionFlows(function) for function in functions}
-        self._variables, self._pointer_slots = variables, pointer_slots
+        self._variables, self._arguments = variables, arguments
         self._positions = {Origin("global"): 0}
         self.roots: dict[Register, int] = {}
         self.passings: dict[Instruction, list[Passing]] = {}
@@ -139,8 +140,23 @@ class Analysis:
         origin = self.origins[self.sole_origin(provenance) or 0]
         if origin.space != "param":
             return {}
-        slots = sorted(slot for slot in self._pointer_slots if slot[0] == origin.position)
+        slots = sorted(slot for slot in self._arguments.pointers if slot[0] == origin.position)
         return {slot[1]: self._position_of(Origin("global", slot=slot)) for slot in slots}
+
+    def compared_origins(self) -> set[tuple[int, int]]:
+        """Returns the pairs of arguments whose pointers are tested for equality."""
+        pairs: set[tuple[int, int]] = set()
+        for name, flows in self.flows.items():
+            for instruction in flows.function.instructions:
+                if instruction.opcode.startswith(("setp.eq", "setp.ne")):
+                    sides = (
+                        self.of(name, operand).origins for operand in instruction.operands[1:3]
+                    )
+                    pairs.update(
+                        (one, other) for one, other in itertools.product(*sides) if one != other
+                    )
+        origins = self.origins
+        return {pair for pair in pairs if all(origins[each].slot for each in pair)}
 
     def _rules_of(
         self, flows: FunctionFlows
@@ -195,22 +211,34 @@ class Analysis:
         if origin := self._origin_named(function, name):
             position = self.roots[function, name] = self._position_of(origin)
             return Provenance(id_of(position), frozenset({position}), True)
-        cell = self.flows[function].cells.get(name)
-        return _FOREIGN if cell and cell.size == 8 else _NULL if integer(name) == 0 else _NUMBER
+        if (cell := self.flows[function].cells.get(name)) and cell.size == 8:
+            is_number = self._slot_of(function, cell) in self._arguments.numbers
+            return _NUMBER if is_number else _FOREIGN
+        return _NULL if integer(name) == 0 else _NUMBER
+
+    def _slot_of(self, function: str, cell: Cell) -> Slot | None:
+        """Returns where a cell lies among the kernel's arguments, if it does."""
+        arguments = self._arguments_of(function)
+        return (
+            (arguments.index(cell.parameter), cell.offset) if cell.parameter in arguments else None
+        )
+
+    def _arguments_of(self, name: str) -> list[str]:
+        function = self.flows[name].function
+        return [parameter.name for parameter in function.parameters if function.is_kernel]
 
     def _origin_named(self, function: str, name: str) -> Origin | None:
         flows = self.flows[function]
-        arguments = [each.name for each in flows.function.parameters if flows.function.is_kernel]
         if cell := flows.cells.get(name):
-            if cell.size != 8 or cell.parameter not in arguments:
-                return None
-            slot = arguments.index(cell.parameter), cell.offset
-            return Origin("global", slot=slot) if slot in self._pointer_slots else None
+            slot = self._slot_of(function, cell) if cell.size == 8 else None
+            return Origin("global", slot=slot) if slot in self._arguments.pointers else None
         own = flows.function.declaration(name)
         if not (variable := own or self._variables.get(name)) or variable.space == "reg":
             return None
         size = None if ".extern" in variable.qualifiers else variable.size
-        if name in arguments:
+        if size is None and variable.space not in ("shared", "global"):
+            return None
+        if name in (arguments := self._arguments_of(function)):
             return Origin("param", name, size, function, position=arguments.index(name))
         # A device function's parameter moves to the stack when its address is taken.
         space = "local" if variable.space == "param" else variable.space
@@ -237,11 +265,8 @@ class Analysis:
                 return place and self._reloaded_from(place)
             case Spill(operand, address):
                 value, place = (self._value((function, each)) for each in (operand, address.base))
-                return (
-                    value
-                    if value and value.tag != 0 and place and self.may_be_on_stack(place)
-                    else None
-                )
+                is_tagged = value and value.tag != 0
+                return value if is_tagged and place and self.may_be_on_stack(place) else None
 
     def _reloaded_from(self, place: Provenance) -> Provenance:
         if pointers := self.pointers_in(place):

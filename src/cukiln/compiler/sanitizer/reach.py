@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cukiln.binary.cxx import demangle
 from cukiln.compiler.sanitizer.syntax import (
     NAME,
     PtxFunction,
@@ -49,6 +50,14 @@ def reach_of(program: PtxProgram, symbol: str, is_loaded: Callable[[str], bool])
         for name in mentions[function.name]
         if not function.declaration(name)
     }
+    for name in sorted(used):
+        is_constant = program.variables[name].space == "const"
+        if is_constant and any(
+            name in NAME.findall(text) for text in _initializers_with(name, program)
+        ):
+            raise UncheckableError(
+                f"a variable points to {demangle(name)}, of which a twin has a copy"
+            )
     variables, borrowed = {}, {}
     for name, variable in program.variables.items():  # in order, which decides their layout
         if name in used and variable.space == "global" and is_loaded(name):
@@ -68,6 +77,10 @@ def reach_of(program: PtxProgram, symbol: str, is_loaded: Callable[[str], bool])
         {function.name: mentions[function.name] for function in defined},
         any("%reserved_smem" in (function.text or "") for function in defined),
     )
+
+
+def _initializers_with(text: str, program: PtxProgram) -> list[str]:
+    return [each.initializer for each in program.variables.values() if text in each.initializer]
 
 
 def _named_by(function: PtxFunction, program: PtxProgram) -> tuple[list[str], list[str]]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cukiln.compiler.sanitizer.accesses import MemoryAccess, accesses_of, space_of
 from cukiln.compiler.sanitizer.blocks import inside_fusions
+from cukiln.compiler.sanitizer.narrowing import Narrower
 from cukiln.compiler.sanitizer.provenance import Analysis
 from cukiln.compiler.sanitizer.syntax import Instruction
 
@@ -38,19 +39,17 @@ class Site(NamedTuple):
 
     @property
     def may_write(self) -> bool:
-        return (
-            self.access.is_write
-            if self.access
-            else not self.instruction.opcode.startswith(("ld", "tex"))
-        )
+        if self.access:
+            return self.access.is_write
+        return not self.instruction.opcode.startswith(("ld", "tex"))
 
     @property
     def can_redirect(self) -> bool:
         """Whether it can be sent to a spare place in global memory, in place of being skipped."""
-        operation = self.instruction.operation
-        # The generic form of an atomic operation has branches.
-        is_atomic = operation in ("atom", "red") and space_of(self.instruction) != "shared"
-        return is_atomic or operation in ("ld", "ldu", "st")
+        operation, space = self.instruction.operation, space_of(self.instruction)
+        if operation in ("atom", "red"):
+            return space != "shared"  # whose generic form has branches
+        return operation in ("ld", "ldu", "st") and space != "param"
 
     @property
     def is_never_checked(self) -> bool:
@@ -60,14 +59,15 @@ class Site(NamedTuple):
 def sites_in(function: str, analysis: Analysis, knows_shared: bool) -> Iterator[Site]:
     """Yields a function's sites. It `knows_shared` if it can name all of the block's memory."""
     flows = analysis.flows[function]
-    in_fusions = inside_fusions(flows.function)
+    in_fusions, narrower = inside_fusions(flows.function), Narrower(flows.function)
     for instruction in flows.function.instructions:
         if (accesses := accesses_of(instruction)) is None:
             yield Site(function, instruction, None)
         for access in accesses or ():
             if not flows.place_in_parameter(access.address):
-                site = Site(function, instruction, access, is_in_fusion=instruction in in_fusions)
-                yield _traced(site, access, analysis, knows_shared and access.space == "shared")
+                narrowed = narrower.narrowed(instruction, access)
+                site = Site(function, instruction, narrowed, is_in_fusion=instruction in in_fusions)
+                yield _traced(site, narrowed, analysis, knows_shared and access.space == "shared")
 
 
 def _traced(site: Site, access: MemoryAccess, analysis: Analysis, has_fallback: bool) -> Site:

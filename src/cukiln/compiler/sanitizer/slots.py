@@ -3,10 +3,30 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from cukiln.binary.signature import Field, KernelInfo, Parameter
 
 Slot = tuple[int, int]  # where a pointer lies in a kernel's arguments: their index, and the offset
+
+
+class ArgumentKinds(NamedTuple):
+    """The slots that hold pointers, and the 64-bit ones that are known to hold no address."""
+
+    pointers: frozenset[Slot]
+    numbers: frozenset[Slot] = frozenset()
+
+
+def declared_kinds(kernel: KernelInfo) -> ArgumentKinds:
+    """Returns the kinds as the signature tells them, taking each 64-bit integer for a number."""
+    numbers = (
+        (index, 0)
+        for index, parameter in enumerate(kernel.parameters)
+        if parameter.size == 8
+        and not parameter.pointer
+        and parameter.dtype.startswith(("int", "uint"))
+    )
+    return ArgumentKinds(frozenset(pointer_slots(kernel)), frozenset(numbers))
 
 
 def pointer_slots(kernel: KernelInfo) -> dict[Slot, str]:

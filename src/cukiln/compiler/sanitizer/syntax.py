@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from cukiln.binary.ptx import Ptx
 IDENTIFIER = r"(?:[A-Za-z][\w$]*|[_$%][\w$]+)"
 NAME = re.compile(rf"(?<![\w$%.]){IDENTIFIER}")
 
+_OPCODE_OR_NAME = re.compile(rf"^(?:@\S+ )?\S+|(?P<name>{NAME.pattern})", re.MULTILINE)
 _STRING = r'"[^"\n]*"'
 _STATEMENT = re.compile(
     rf"""\s*(?:
@@ -162,6 +164,13 @@ class PtxFunction:
         return [item for item in self.body if isinstance(item, Instruction)]
 
     @cached_property
+    def sole_definitions(self) -> dict[str, Instruction]:
+        """The instruction that writes each register, for those that only one writes."""
+        writes = [(name, each) for each in self.instructions for name in each.results]
+        counts = Counter(name for name, _ in writes)
+        return {name: instruction for name, instruction in writes if counts[name] == 1}
+
+    @cached_property
     def _scope(self) -> dict[str, Variable]:
         of_calls = (item for item in self.body if isinstance(item, Variable))
         return _scope_of([*self.results, *self.parameters, *self.locals, *of_calls])
@@ -233,7 +242,8 @@ def call_parts(call: Instruction) -> CallParts:
 
 
 def with_names_replaced(text: str, replacements: Mapping[str, str]) -> str:
-    return NAME.sub(lambda name: replacements.get(name[0], name[0]), text)
+    """Replaces names in lines of one instruction each. A variable may be named like an opcode."""
+    return _OPCODE_OR_NAME.sub(lambda word: replacements.get(word["name"], word[0]), text)
 
 
 def _statements(text: str, line: int) -> Iterator[tuple[str, str, int, str | None]]:

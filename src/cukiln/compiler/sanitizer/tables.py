@@ -2,7 +2,7 @@
 
 The host fills the *bounds* before a launch. That is a constant table with one entry for each
 origin, and then one word for each `Limit`. The twin fills the *report*, which the host reads after
-the launch and then clears.
+the launch, and clears before the next.
 """
 
 import struct
@@ -37,6 +37,14 @@ class Bounds(NamedTuple):
     start: int
     size: int
     is_writable: bool = True
+
+    def joined(self, other: "Bounds") -> "Bounds | None":
+        """Returns the bounds of two arrays together, if they overlap or touch."""
+        ends = self.start + self.size, other.start + other.size
+        if UNBOUNDED in (self, other) or max(self.start, other.start) > min(ends):
+            return None
+        start = min(self.start, other.start)
+        return Bounds(start, max(ends) - start, self.is_writable or other.is_writable)
 
 
 # Even where the GPU reaches the host's memory, no program is loaded in the lowest 4 MiB.

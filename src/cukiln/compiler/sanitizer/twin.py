@@ -1,7 +1,7 @@
 """Makes the twin of one kernel, as a PTX module with only the code that the kernel reaches."""
 
 import re
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from importlib.resources import files
@@ -13,7 +13,7 @@ from cukiln.compiler.sanitizer.extents import ExtentFinder
 from cukiln.compiler.sanitizer.provenance import Analysis
 from cukiln.compiler.sanitizer.reach import reach_of
 from cukiln.compiler.sanitizer.sites import Site, sites_in
-from cukiln.compiler.sanitizer.slots import Slot
+from cukiln.compiler.sanitizer.slots import ArgumentKinds, Slot
 from cukiln.compiler.sanitizer.stretches import stretches_of
 from cukiln.compiler.sanitizer.syntax import (
     BodyItem,
@@ -39,13 +39,14 @@ class Twin:
     Args:
         program: The kernel's module.
         symbol: The kernel.
-        pointer_slots: The places in its arguments that hold pointers.
+        arguments: Which of its arguments are pointers, and which are not.
         is_loaded: Tells whether the loaded module has a global variable. The twin then uses that
             one, through its address in the bounds, and has no copy of its own.
 
     Attributes:
         origins: What its pointers may point into, in the order of the table of bounds.
         sites: Its accesses.
+        compared_origins: The pairs of arguments that it tests for equality.
         limits: The limits that follow the origins in that table.
         constants: The `__constant__` variables that it has a copy of, which the host must fill.
     """
@@ -54,19 +55,16 @@ class Twin:
         self,
         program: PtxProgram,
         symbol: str,
-        pointer_slots: Set[Slot],
+        arguments: ArgumentKinds,
         is_loaded: Callable[[str], bool],
     ) -> None:
         self._header, self._reach = program.header, reach_of(program, symbol, is_loaded)
         variables, borrowed = self._reach.variables, self._reach.borrowed
         traced = {name: each for name, each in variables.items() if each.space != "global"}
-        self._analysis = analysis = Analysis(
-            self._reach.functions, traced | borrowed, pointer_slots
-        )
+        self._analysis = analysis = Analysis(self._reach.functions, traced | borrowed, arguments)
         for function, names in self._reach.mentions.items():
             for name in names:  # an origin is listed once it is asked for
                 analysis.of(function, name)
-        self.origins = analysis.origins
         self.constants = [name for name, each in variables.items() if each.space == "const"]
         sites = (
             site
@@ -74,6 +72,8 @@ class Twin:
             for site in sites_in(function.name, analysis, self._knows_shared(function))
         )
         self.sites = [site._replace(number=number) for number, site in enumerate(sites)]
+        self.compared_origins = sorted(analysis.compared_origins())
+        self.origins = analysis.origins
         self._sites_of: dict[Instruction, list[Site]] = {}
         for site in self.sites:
             self._sites_of.setdefault(site.instruction, []).append(site)
@@ -151,7 +151,7 @@ class Twin:
         )
 
     def _knows_shared(self, function: PtxFunction) -> bool:
-        shared = [origin for origin in self.origins if origin.space == "shared"]
+        shared = [origin for origin in self._analysis.origins if origin.space == "shared"]
         can_name_all = all(origin.owner in ("", function.name) for origin in shared)
         return bool(shared) and can_name_all and not self._reach.uses_reserved_shared
 
@@ -199,6 +199,8 @@ class Twin:
                 checks.reach(item)
             if not isinstance(item, Instruction):
                 code.lines.append(f"{item};" if isinstance(item, Variable) else str(item))
+                continue
+            if item.operation == "setmaxnreg":  # with which ptxas can compile no call
                 continue
             if _ends_the_context(item):
                 _exit_if_faulted(code, item.guard)

@@ -122,7 +122,8 @@ class FaultReport:
     def _detail(self) -> str:
         text = f" at byte {self.fault.offset:,} of {self.bounds.size:,}" * (self._index is not None)
         if self.site.access and self._cause == "misaligned-address":
-            text += f", but its address must be a multiple of {self.site.access.alignment}"
+            what = "address and stride in bytes" if self.site.access.tile else "address"
+            text += f", but its {what} must be a multiple of {self.site.access.alignment}"
         return text
 
     @cached_property

@@ -3,12 +3,13 @@
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
+from numbers import Integral
 from weakref import WeakKeyDictionary
 
 from cukiln.binary.cxx import demangle
 from cukiln.binary.signature import KernelInfo
 from cukiln.compiler.sanitizer import tables
-from cukiln.compiler.sanitizer.slots import Slot, pointer_slots
+from cukiln.compiler.sanitizer.slots import ArgumentKinds, Slot, declared_kinds
 from cukiln.compiler.sanitizer.syntax import UncheckableError
 from cukiln.compiler.sanitizer.tables import NULL, UNBOUNDED, Bounds
 from cukiln.compiler.sanitizer.twin import Twin
@@ -28,11 +29,10 @@ class SanitizedKernel:
     """The launches of one kernel. Its twin is made at the first."""
 
     def __init__(self, info: KernelInfo, source: TwinSource) -> None:
-        self._source, self._slots = source, pointer_slots(info)
+        self._source, self._declared = source, declared_kinds(info)
         self._notices = Notices(info, source)
-        # By the slots that hold pointers, since an untyped parameter may get one in only some
-        # calls. A str says why there is no twin.
-        self._twins: dict[frozenset[Slot], LoadedTwin | str] = {}
+        # A 64-bit parameter may hold an address in only some calls. A str says why there is none.
+        self._twins: dict[ArgumentKinds, LoadedTwin | str] = {}
         self._lock = threading.Lock()
 
     def run(self, launch: PendingLaunch) -> bool:
@@ -42,16 +42,22 @@ class SanitizedKernel:
             self._notices.kernel_is_unchecked("its launch is being recorded in a graph")
             return False
         pointers = {slot: Bounds(*span) for slot, span in launch.spans.items()}
-        for slot in self._slots.keys() - pointers.keys():
+        for slot in self._declared.pointers - pointers.keys():
             pointers[slot] = UNBOUNDED if launch.address_at(*slot) else NULL
-        if isinstance(loaded := self._twin_for(launch, frozenset(pointers)), str):
+        numbers = [slot for slot in self._declared.numbers if _is_small(launch.arguments[slot[0]])]
+        kinds = ArgumentKinds(frozenset(pointers), frozenset(numbers))
+        if isinstance(loaded := self._twin_for(launch, kinds), str):
             self._notices.kernel_is_unchecked(loaded)
             return False
         self._notices.before_launch(loaded.twin, pointers)
         # Its own stream too, so that an earlier fault is not blamed on this kernel.
         for earlier in (*launch.other_streams, stream):
             driver.call("cuStreamSynchronize", earlier)
-        self._run_twin(launch, loaded, pointers)
+        try:
+            self._run_twin(launch, loaded, pointers)
+        except UncheckableError as reason:  # it may take other machine code to fit this launch
+            self._notices.kernel_is_unchecked(str(reason))
+            return False
         return True
 
     def _run_twin(
@@ -70,18 +76,18 @@ class SanitizedKernel:
             self._notices.may_round_otherwise()
         self._notices.sites_are_unchecked(unknown)
 
-    def _twin_for(self, launch: PendingLaunch, slots: frozenset[Slot]) -> LoadedTwin | str:
+    def _twin_for(self, launch: PendingLaunch, kinds: ArgumentKinds) -> LoadedTwin | str:
         source, image = self._source, launch.image
         with self._lock:
-            if slots not in self._twins:
+            if kinds not in self._twins:
                 try:
                     is_loaded = partial(_has_variable, image)
-                    twin = Twin(source.program, launch.info.symbol, slots, is_loaded)
+                    twin = Twin(source.program, launch.info.symbol, kinds, is_loaded)
                     assemble = partial(source.assemble, image.device)
-                    self._twins[slots] = LoadedTwin(twin, image, assemble)
+                    self._twins[kinds] = LoadedTwin(twin, image, assemble)
                 except UncheckableError as error:
-                    self._twins[slots] = str(error)
-            return self._twins[slots]
+                    self._twins[kinds] = str(error)
+            return self._twins[kinds]
 
 
 # Each module's kernels by their symbols. They last for as long as the module is loaded.
@@ -94,6 +100,11 @@ def sanitized_kernel(
     image, symbol = launch.image, launch.info.symbol
     source, kernels = _modules.get(image) or _modules.setdefault(image, (read_source(), {}))
     return kernels.get(symbol) or kernels.setdefault(symbol, SanitizedKernel(launch.info, source))
+
+
+def _is_small(argument: object) -> bool:
+    """Tells whether it is an integer that cannot be a GPU's address."""
+    return isinstance(argument, (int, Integral)) and abs(int(argument)) < 1 << 32
 
 
 def _has_variable(image: LoadedImage, symbol: str) -> bool:

@@ -8,12 +8,11 @@ from cukiln.binary.cubin import Cubin
 from cukiln.binary.ptx import Ptx
 from cukiln.binary.region import Region
 from cukiln.binary.signature import Variables
-from cukiln.builder.twins import assemble_twin, options_for_twin
+from cukiln.builder.twins import assemble_twin, assembly_errors_as_reasons, options_for_twin
 from cukiln.compiler.assembly.options import PtxOptions
 from cukiln.compiler.build import Build
 from cukiln.compiler.sanitizer.lines import LineFinder
 from cukiln.compiler.sanitizer.syntax import PtxProgram, UncheckableError
-from cukiln.errors import InputError, LoadError
 from cukiln.loader.driver_assembly import assemble_with_driver
 from cukiln.runtime.driver.devices import Device, context_of
 from cukiln.targets.target import Target
@@ -56,11 +55,6 @@ class TwinSource:
         options = options_for_twin(self.ptx, self.options or PtxOptions())
         target = Target(context_of(gpu).sm, self._suffix)
         toolkit = self._cubin.toolkit if self._cubin else None
-        try:
+        with assembly_errors_as_reasons():
             cubin = assemble_twin(twin_ptx, target, options, toolkit)
             return cubin or assemble_with_driver(gpu, twin_ptx, target, options).cubin
-        except (InputError, LoadError) as error:
-            reason = " ".join(
-                [error.evidence.partition("\n")[0] or error.summary, f"[{error.cause}]"]
-            )
-            raise UncheckableError(f"its twin cannot be assembled: {reason}") from None

@@ -33,6 +33,7 @@ class _TwinImage:
         self.bounds, _ = image.find_variable(tables.BOUNDS)
         self.report, _ = image.find_variable(tables.REPORT)
         self.last_bounds: Sequence[Bounds] = ()
+        self.is_report_clear = True
         self.constant_copies = []  # each with its destination, its source and its size
         for name in twin.constants:
             destination, _ = image.find_variable(name, missing_ok=True)
@@ -73,6 +74,10 @@ class LoadedTwin:
             else:
                 size = shared_bytes if origin.size is None else origin.size
                 bounds.append(Bounds(0, size, origin.is_writable))
+        # Where two pointers are equal, the compiler may use either one in the other's place.
+        for one, other in self.twin.compared_origins:
+            if joined := bounds[one].joined(bounds[other]):
+                bounds[one] = bounds[other] = joined
         return bounds
 
     def run(self, launch: PendingLaunch, bounds: Sequence[Bounds]) -> bytes:
@@ -84,19 +89,21 @@ class LoadedTwin:
         with self._lock, stack:
             image = self._image_for(launch)
             if bounds != image.last_bounds:
+                image.last_bounds = ()
                 table = tables.pack_bounds(bounds, self._spaces, self.twin.limits)
                 driver.call("cuMemcpyHtoDAsync_v2", image.bounds, table, len(table), stream)
                 image.last_bounds = bounds
             for copy in image.constant_copies:
                 driver.call("cuMemcpyDtoDAsync_v2", *copy, stream)
+            if not image.is_report_clear:
+                driver.call("cuMemsetD8Async", image.report, 0, len(report), stream)
+            image.is_report_clear = False  # in case the wait is interrupted
             launch.submit(function_for(image.kernel, launch.settings))
             try:
                 driver.call("cuMemcpyDtoHAsync_v2", report, image.report, len(report), stream)
             finally:
                 launch.wait()  # whose error names the kernel
-            if report.raw != bytes(len(report)):
-                driver.call("cuMemsetD8Async", image.report, 0, len(report), stream)
-                launch.wait()
+            image.is_report_clear = report.raw == bytes(len(report))
         return report.raw
 
     def _image_for(self, launch: PendingLaunch) -> _TwinImage:

@@ -8,13 +8,19 @@
 
 static PyObject *sanitize_reasons;  // a set, which is empty unless launches are sanitized
 
+// Tells whether a view's `span` is right. That takes strides, of which none may go backwards.
+static bool has_span(const View *view) {
+    for (int axis = 0; view->strides && axis < view->ndim; axis++)
+        if (view->strides[axis] < 0) return false;
+    return view->strides;
+}
+
 // Adds to the call's `spans`, which launch/pending.py describes. `view` is NULL for no array.
 Py_NO_INLINE static Outcome note_span(Call *call, PyObject *array, const View *view, char *slot) {
     const Parameter *signature = &call->kernel->signature;
     Py_ssize_t offset = slot - call->packed, index = signature->member_count - 1;
     while (signature->members[index].offset > offset) index--;
-    // CuPy does not tell a strided view's span, and a raw address has none.
-    if (view ? !view->contiguous && !view->span : array != Py_None) return UNUSUAL;
+    if (view ? !view->contiguous && !has_span(view) : array != Py_None) return UNUSUAL;
     PyObject *size = view && view->contiguous ? PyObject_GetAttrString(array, "nbytes")
                                               : PyLong_FromUnsignedLongLong(view ? view->span : 0);
     if (!size) return leave_to_python();
