@@ -410,3 +410,46 @@ __global__ void then_assert(const float* x, float* y) {
   assert(value == 1);
   y[threadIdx.x] = value;
 }
+
+// Four reads from one pointer share a check, and only the last thread's last read is bad.
+__global__ void shared_window(float* y) {
+  extern __shared__ float window[];
+  window[threadIdx.x] = y[threadIdx.x];
+  __syncthreads();
+  const float* own = window + threadIdx.x;
+  y[threadIdx.x] = own[0] + own[1] + own[2] + own[3];  // fault: shared_window
+}
+
+__global__ void wmma_shared(float* c) {
+  extern __shared__ half staged_matrix[];
+  wmma::fragment<wmma::matrix_a, 16, 16, 16, half, wmma::row_major> a;
+  wmma::load_matrix_sync(a, staged_matrix + 16, 16);  // fault: wmma_shared
+  c[threadIdx.x] = a.x[0];
+}
+
+__global__ void wmma_misaligned(float* c) {
+  wmma::fragment<wmma::accumulator, 16, 16, 16, float> sums;
+  wmma::fill_fragment(sums, 2);
+  wmma::store_matrix_sync(c + 1, sums, 16, wmma::mem_row_major);  // fault: wmma_misaligned
+}
+
+__global__ void byte_atomic(unsigned char* flags) {
+  unsigned char* flag = flags + threadIdx.x;
+  size_t skew = reinterpret_cast<size_t>(flag) & 3;
+  atomicOr(reinterpret_cast<unsigned*>(flag - skew), 2u << 8 * skew);  // fault: byte_atomic
+}
+
+// The bad read is in a short branch, which some threads skip.
+__global__ void skipped_part(const float* x, float* y, int n) {
+  float sum = x[threadIdx.x];
+  if (threadIdx.x + 64 <= n) sum += x[threadIdx.x + 64];  // fault: skipped_part
+  y[threadIdx.x] = sum;
+}
+
+// The bad write stands between a product and the sum that it is fused with.
+__global__ void inside_fusion(const float* x, float* y) {
+  __shared__ volatile float scratch[N];
+  float product = x[threadIdx.x] * y[threadIdx.x];
+  scratch[threadIdx.x + 1] = 0;  // fault: inside_fusion
+  y[threadIdx.x] = product - scratch[threadIdx.x];
+}

@@ -110,6 +110,24 @@ def test_recorded_fault_is_raised_once_at_its_line(standin, images):
     assert error.line == line
 
 
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [("__ldg(x)", ("cukiln_source.cu", 3)), ("first(x)", ("first.cuh", 2))],
+    ids=["toolkit's header", "own header"],
+)
+def test_line_is_the_innermost_of_the_users_own(standin, images, tmp_path, call, expected):
+    (tmp_path / "first.cuh").write_text("__device__ float first(float* x) {\n return __ldg(x); }")
+    source = f'#include "first.cuh"\n__global__ void k(float* x) {{\n x[1] = {call}; }}'
+    launch = cukiln.jit(source, include_dirs=[tmp_path])["k"][1, 1]
+    with cukiln.sanitize():
+        launch(floats(2))
+        plant(*images, offset=8, origin=1, thread=0, count=1)
+        with pytest.raises(cukiln.BoundsError) as caught:
+            launch(floats(2))
+    assert (caught.value.file.removeprefix(f"{tmp_path}/"), caught.value.line) == expected
+    assert caught.value.inline_chain[-1] == cukiln.Frame("k", "cukiln_source.cu", 3)
+
+
 def test_fault_of_an_interrupted_launch_is_not_blamed_on_the_next(standin, images, monkeypatch):
     def interrupt(_):
         plant(*images, offset=400, origin=1, thread=0, count=1)

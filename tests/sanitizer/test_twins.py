@@ -16,7 +16,7 @@ import cukiln
 from cukiln.builder.twins import assemble_twin
 from cukiln.compiler.assembly.listings import machine_code_in
 from cukiln.compiler.assembly.options import PtxOptions
-from cukiln.compiler.sanitizer.slots import ArgumentKinds, declared_kinds, pointer_slots
+from cukiln.compiler.sanitizer.slots import LaunchFacts, declared_facts, pointer_slots
 from cukiln.compiler.sanitizer.syntax import PtxProgram
 from cukiln.compiler.sanitizer.twin import Twin
 from cukiln.targets.facts import Version
@@ -27,7 +27,7 @@ CALLS, SOUND = FAULTS.with_name("calls.cu"), FAULTS.with_name("sound.cu")
 
 def twin_of(build, name):
     kernel = build.kernels[name]
-    return Twin(PtxProgram(build.ptx), kernel.symbol, declared_kinds(kernel), lambda _: True)
+    return Twin(PtxProgram(build.ptx), kernel.symbol, declared_facts(kernel), lambda _: True)
 
 
 def cubin_of(build, twin, most_registers=None):
@@ -89,7 +89,7 @@ def test_address_is_never_held_to_an_array_that_it_is_not_near(steps):
     lines += (f"st.global.u8 [a{at}], 0;" for at in range(len(values)))
     ptx = f""".version 8.0 .target sm_90 .address_size 64
         .entry k(.param .u64 p0, .param .u64 p1, .param .u64 p2) {{ .reg .b64 a<20>; {"".join(lines)} }}"""
-    twin = Twin(PtxProgram(ptx), "k", ArgumentKinds({(at, 0) for at in range(3)}), bool)
+    twin = Twin(PtxProgram(ptx), "k", LaunchFacts({(at, 0) for at in range(3)}), bool)
     assert all(site.is_fixed for site in twin.sites[:3])
     for site, value in zip(twin.sites, values, strict=True):
         for origin in site.origins:

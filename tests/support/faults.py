@@ -168,5 +168,12 @@ FAULTS = {fault.kernel: fault for fault in [
 
     Fault("templated", vectors(2, dtype="float64"), read("x", N, (N,), thread=0)),
     Fault("then_assert", vectors(2), read("x", N, (N,))),
+
+    Fault("shared_window", vectors(1), read("window", N + 2, (N + 2,)), settings={"shared_bytes": 4 * (N + 2)}),
+    Fault("wmma_shared", vectors(1), read("staged_matrix", 256, (256,), thread=0, count=32), block=32, settings={"shared_bytes": 512}),
+    Fault("wmma_misaligned", lambda new: [new(300)], write("c", 1, (300,), thread=0, count=32, cause=MISALIGNED), block=32),
+    Fault("byte_atomic", lambda new: [new(13, dtype="uint8")], write("flags", 13, (13,), thread=13), block=14),
+    Fault("skipped_part", vectors(2, N), read("x", N, (N,), thread=64)),
+    Fault("inside_fusion", vectors(2), write("scratch", N, (N,))),
 ]}
 # fmt: on

@@ -14,7 +14,7 @@ from cukiln.compiler.build import Build
 from cukiln.compiler.deadline import NO_DEADLINE
 from cukiln.compiler.sanitizer.accesses import accesses_of
 from cukiln.compiler.sanitizer.lines import LineFinder, SourcePlace
-from cukiln.compiler.sanitizer.slots import declared_kinds
+from cukiln.compiler.sanitizer.slots import declared_facts
 from cukiln.compiler.sanitizer.syntax import Instruction, PtxProgram, UncheckableError
 from cukiln.compiler.sanitizer.twin import Twin
 from cukiln.errors import InputError, LoadError
@@ -94,7 +94,7 @@ def coverage_of(request: BuildRequest, build: Build) -> Coverage:
     unchecked: set[tuple[str, Instruction]] = set()
     for kernel in {kernel.symbol: kernel for kernel in build.kernels.values()}.values():
         try:
-            twin = Twin(program, kernel.symbol, declared_kinds(kernel), lambda _: True)
+            twin = Twin(program, kernel.symbol, declared_facts(kernel), lambda _: True)
             real_target = Target(target.number, target.suffix)
             assemble_twin(twin.ptx(), real_target, options, Version.parse(build.toolkit))
         except UncheckableError as reason:

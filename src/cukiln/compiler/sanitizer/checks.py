@@ -78,8 +78,8 @@ class StretchChecks:
             if not (access := site.access) or (site.is_never_checked and address_bits(access) < 64):
                 continue
             if group := self._groups.get(instruction):
-                check = group.check or self._check_group(site, access, group)
-                check = check._replace(length=access.size)
+                group.check = group.check or self._check_group(site, access, group)
+                check = group.check if access.lanes else group.check._replace(length=access.size)
             else:
                 check = self._check(site, access, self._length_of(instruction, access))
             self._keep(site, access, check)
@@ -87,8 +87,9 @@ class StretchChecks:
             # its loads with those before it.
             stays_plain = site.is_in_fusion or (self._skip and address_bits(access) == 64)
             if group and group.safe_base:
-                address = f"[{group.safe_base}+{access.address.offset}]"
-                instruction = replace(instruction, operands=(instruction.operands[0], address))
+                instruction = _with_address(
+                    instruction, access, f"{group.safe_base}+{access.address.offset}"
+                )
             elif stays_plain and site.can_redirect:
                 instruction = self._redirected(instruction, access, check)
             elif access.lanes:  # the whole warp must run the instruction, or none of it
@@ -178,12 +179,12 @@ class StretchChecks:
 
     def _check_group(self, site: Site, access: MemoryAccess, group: _Group) -> _Check:
         lowest = access._replace(address=access.address._replace(offset=str(group.low)))
-        check = group.check = self._check(site, lowest, group.high - group.low)
-        # ptxas merges neighbouring loads into vectors only if they have no predicate. So where the
-        # variable has room for them all, a failed check sends them there instead.
+        length = self._length_of(site.instruction, lowest._replace(size=group.high - group.low))
+        check = self._check(site, lowest, length)
+        # Under a predicate, ptxas merges no loads into a vector, and branches around a matrix's.
+        # So where the variable has room for all the reads, a failed check sends them there instead.
         low, code = group.low - group.low % _WIDEST_LOAD, self._code
-        size = check.extent.size
-        if site.is_fixed and isinstance(size, int) and group.high - low <= size:
+        if group.high - low <= self._extents.least_size(site):
             start = code.value(32, "and.b32", check.extent.start, -_WIDEST_LOAD)
             inside = code.value(32, "sub.s32", start, low)
             group.safe_base = code.value(32, "selp.b32", check.base, inside, check.passes)
@@ -200,9 +201,8 @@ class StretchChecks:
         own = code.value(64, "add.s64", base, access.address.offset)
         own = code.value(64, "and.b64", own, -4) if access.byte_in_word else own
         spare = code.value(64, "mov.u64", f"{SPARE}+{WIDEST_ACCESS * access.is_write}")
-        operands = list(instruction.operands)
-        operands[access.operand] = f"[{code.value(64, 'selp.b64', own, spare, check.passes)}]"
-        return replace(instruction, modifiers=modifiers, operands=tuple(operands))
+        address = code.value(64, "selp.b64", own, spare, check.passes)
+        return _with_address(replace(instruction, modifiers=modifiers), access, address)
 
     def _length_of(self, instruction: Instruction, access: MemoryAccess) -> Operand:
         """Returns the bytes that this thread touches. They are 0 if it makes no access."""
@@ -243,32 +243,39 @@ class StretchChecks:
 def _groups_in(
     stretch: Sequence[BodyItem], sites: Mapping[Instruction, Sequence[Site]]
 ) -> dict[Instruction, _Group]:
+    groups: dict[Instruction, _Group] = {}
     runs: dict[tuple[object, ...], dict[Instruction, MemoryAccess]] = {}
     writes, block = Counter[str](), 0
     for item in stretch:
         if not isinstance(item, Instruction) or item.operation == "bra":
             block += not isinstance(item, str)
             continue
-        for site in sites.get(item, ()):
-            if (access := site.access) and _can_be_grouped(item, access):
-                base = access.address.base
-                runs.setdefault((block, base, writes[base], access.size, access.alignment), {})[
+        for read in filter(None, map(_groupable_read, sites.get(item, ()))):
+            base = read.address.base
+            if read.lanes:  # a matrix is a group by itself
+                groups[item] = _Group([read])
+            else:
+                runs.setdefault((block, base, writes[base], read.size, read.alignment), {})[
                     item
-                ] = access
+                ] = read
         writes.update(item.results)
-    groups: dict[Instruction, _Group] = {}
     for run in runs.values():
         if len(run) >= _FEWEST_IN_GROUP:
             groups |= dict.fromkeys(run, _Group(list(run.values())))
     return groups
 
 
-def _can_be_grouped(instruction: Instruction, access: MemoryAccess) -> bool:
-    is_plain_read = (
-        instruction.operation == "ld" and not instruction.guard and not access.byte_in_word
-    )
-    is_aligned = _is_multiple(access.address.offset, access.alignment)
-    return is_plain_read and access.space == "shared" and is_aligned
+def _groupable_read(site: Site) -> MemoryAccess | None:
+    if not (access := site.access) or access.space != "shared" or access.is_write:
+        return None
+    is_whole = not (site.instruction.guard or access.tile or access.byte_in_word)
+    return access if is_whole and _is_multiple(access.address.offset, access.alignment) else None
+
+
+def _with_address(instruction: Instruction, access: MemoryAccess, address: str) -> Instruction:
+    operands = list(instruction.operands)
+    operands[access.operand] = f"[{address}]"
+    return replace(instruction, operands=tuple(operands))
 
 
 def _is_multiple(offset: str, alignment: int) -> bool:

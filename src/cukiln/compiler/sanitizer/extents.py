@@ -39,6 +39,7 @@ class ExtentFinder:
         code: Where to write.
         origins: The twin's origins.
         limits: The twin's limits so far, to which this adds.
+        least_shared: The bytes of dynamic shared memory that each launch has at least.
         tag_of: Returns the register that has an operand's tag.
     """
 
@@ -47,8 +48,10 @@ class ExtentFinder:
         code: PtxWriter,
         origins: Sequence[Origin],
         limits: list[Limit],
+        least_shared: int,
         tag_of: Callable[[str], str],
     ) -> None:
+        self._least_shared = least_shared
         self._code, self._origins, self._limits, self._tag_of = code, origins, limits, tag_of
 
     def extent_of(self, site: Site, access: MemoryAccess) -> Extent:
@@ -56,6 +59,13 @@ class ExtentFinder:
             return self._fixed(min(site.origins), access)
         fallback = self._fallback(site, access)
         return self._by_tag(site, access, fallback) if site.origins else fallback
+
+    def least_size(self, site: Site) -> int:
+        """Returns the bytes that a site's origin in shared memory is sure to have."""
+        if not site.is_fixed:
+            return 0
+        size = self._origins[min(site.origins)].size
+        return self._least_shared if size is None else size
 
     def limit_of(self, extent: Extent, access: MemoryAccess, length: Operand) -> Operand:
         """Returns the lowest offset at which an access of that length would be bad."""

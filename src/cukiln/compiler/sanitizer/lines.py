@@ -5,6 +5,7 @@ needed, the source is compiled again with it, and the two texts are matched up.
 """
 
 import difflib
+import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from cukiln.binary import cxx
 from cukiln.binary.lines import InlineStack, inline_stacks
 from cukiln.compiler.build import Build, details_of
 from cukiln.compiler.sanitizer.syntax import Instruction, PtxFunction, PtxProgram
+from cukiln.compiler.sources.spec import STRING_SOURCE_NAME
 from cukiln.errors import Error, Frame
 from cukiln.log import log
 
@@ -51,11 +53,12 @@ class LineFinder:
         if not match or not (stack := self._stacks[match.line - 1]):
             return SourcePlace()
         chain = tuple(
-            Frame(cxx.split_function(call.symbol)[0], call.file, call.line) for call in stack[::-1]
+            Frame(cxx.split_function(call.symbol)[0], _shown(call.file), call.line)
+            for call in reversed(stack)
         )
-        own_files = self._own_files or {os.path.realpath(chain[-1].file)}
-        own = (frame for frame in chain if os.path.realpath(frame.file) in own_files)
-        innermost = next(own, chain[0])
+        own = (frame for frame in chain if os.path.realpath(frame.file) in self._own_files)
+        in_kernels_file = (frame for frame in chain if frame.file == chain[-1].file)
+        innermost = next(itertools.chain(own, in_kernels_file))
         return SourcePlace(innermost.file, innermost.line, chain)
 
     @cached_property
@@ -105,6 +108,11 @@ class LineFinder:
             for here, there, length in matcher.get_matching_blocks()
             for step in range(length)
         }
+
+
+def _shown(file: str) -> str:
+    """The PTX names a string of code by its copy in the cache, which is there for debuggers."""
+    return STRING_SOURCE_NAME if os.path.basename(file) == STRING_SOURCE_NAME else file
 
 
 def _opcodes(instructions: Sequence[Instruction]) -> list[str]:

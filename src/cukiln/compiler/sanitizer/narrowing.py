@@ -1,6 +1,7 @@
-"""Narrows an access to the bytes that the program asked for, where the code touches more.
+"""Narrows an access down with what the rest of its function shows.
 
-The extra bytes lie in the same aligned word or vector, so they can never fault.
+Where the code touches more bytes than the program asked for, those are left out. They lie in the
+same aligned word or vector, so they can never fault.
 """
 
 from functools import cached_property
@@ -18,6 +19,12 @@ class Narrower:
         self._function = function
 
     def narrowed(self, instruction: Instruction, access: MemoryAccess) -> MemoryAccess:
+        if tile := access.tile:
+            stride = self._constant(tile.stride)
+            if not stride or stride * tile.item_bits % (8 * access.alignment):
+                return access
+            items = (tile.lines - 1) * stride + tile.items_in_line
+            return access._replace(size=items * tile.item_bits // 8, tile=None)
         # The compiler reads three neighbouring items with a load of four.
         if instruction.operation == "ld" and len(lanes := elements_of(instruction.operands[0])) > 1:
             used = max(
@@ -46,6 +53,11 @@ class Narrower:
         )
         addresses = (address_of(operand) for each in atomics for operand in each.operands)
         return {address.base for address in addresses if address}
+
+    def _constant(self, operand: str) -> int | None:
+        definition = self._function.sole_definitions.get(operand)
+        is_copy = definition and definition.operation == "mov"
+        return integer(definition.operands[1] if definition and is_copy else operand)
 
     def _rounded_down(self, register: str, sign: int, depth: int) -> str:
         """For a value that is `p & ~3`, or that has `p & 3` taken from it, returns `p`."""

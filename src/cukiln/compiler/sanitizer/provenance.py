@@ -10,7 +10,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from cukiln.compiler.sanitizer.flows import Cell, Flow, FunctionFlows, Reload, Selection, Spill, Sum
-from cukiln.compiler.sanitizer.slots import ArgumentKinds, Slot
+from cukiln.compiler.sanitizer.slots import LaunchFacts, Slot
 from cukiln.compiler.sanitizer.syntax import (
     Instruction,
     PtxFunction,
@@ -91,7 +91,7 @@ class Analysis:
     Args:
         functions: The kernel, and then those functions.
         variables: The module's variables that are to count as origins.
-        arguments: What is known of the kernel's arguments.
+        facts: What is known of the kernel's arguments.
 
     Attributes:
         origins: Each origin that the code uses. The first stands for an unknown one.
@@ -103,10 +103,10 @@ class Analysis:
         self,
         functions: list[PtxFunction],
         variables: Mapping[str, Variable],
-        arguments: ArgumentKinds,
+        facts: LaunchFacts,
     ) -> None:
         self.flows = {function.name: FunctionFlows(function) for function in functions}
-        self._variables, self._arguments = variables, arguments
+        self._variables, self._facts = variables, facts
         self._positions = {Origin("global"): 0}
         self.roots: dict[Register, int] = {}
         self.passings: dict[Instruction, list[Passing]] = {}
@@ -140,7 +140,7 @@ class Analysis:
         origin = self.origins[self.sole_origin(provenance) or 0]
         if origin.space != "param":
             return {}
-        slots = sorted(slot for slot in self._arguments.pointers if slot[0] == origin.position)
+        slots = sorted(slot for slot in self._facts.pointers if slot[0] == origin.position)
         return {slot[1]: self._position_of(Origin("global", slot=slot)) for slot in slots}
 
     def compared_origins(self) -> set[tuple[int, int]]:
@@ -212,7 +212,7 @@ class Analysis:
             position = self.roots[function, name] = self._position_of(origin)
             return Provenance(id_of(position), frozenset({position}), True)
         if (cell := self.flows[function].cells.get(name)) and cell.size == 8:
-            is_number = self._slot_of(function, cell) in self._arguments.numbers
+            is_number = self._slot_of(function, cell) in self._facts.numbers
             return _NUMBER if is_number else _FOREIGN
         return _NULL if integer(name) == 0 else _NUMBER
 
@@ -231,7 +231,7 @@ class Analysis:
         flows = self.flows[function]
         if cell := flows.cells.get(name):
             slot = self._slot_of(function, cell) if cell.size == 8 else None
-            return Origin("global", slot=slot) if slot in self._arguments.pointers else None
+            return Origin("global", slot=slot) if slot in self._facts.pointers else None
         own = flows.function.declaration(name)
         if not (variable := own or self._variables.get(name)) or variable.space == "reg":
             return None

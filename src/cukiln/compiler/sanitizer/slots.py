@@ -10,15 +10,22 @@ from cukiln.binary.signature import Field, KernelInfo, Parameter
 Slot = tuple[int, int]  # where a pointer lies in a kernel's arguments: their index, and the offset
 
 
-class ArgumentKinds(NamedTuple):
-    """The slots that hold pointers, and the 64-bit ones that are known to hold no address."""
+class LaunchFacts(NamedTuple):
+    """What is true of every launch that one twin serves.
+
+    Attributes:
+        pointers: The slots that hold pointers.
+        numbers: The 64-bit slots that are known to hold no address.
+        least_shared: The bytes of dynamic shared memory that there are at least.
+    """
 
     pointers: frozenset[Slot]
     numbers: frozenset[Slot] = frozenset()
+    least_shared: int = 0
 
 
-def declared_kinds(kernel: KernelInfo) -> ArgumentKinds:
-    """Returns the kinds as the signature tells them, taking each 64-bit integer for a number."""
+def declared_facts(kernel: KernelInfo) -> LaunchFacts:
+    """Returns what the signature tells, taking each 64-bit integer for a number."""
     numbers = (
         (index, 0)
         for index, parameter in enumerate(kernel.parameters)
@@ -26,7 +33,7 @@ def declared_kinds(kernel: KernelInfo) -> ArgumentKinds:
         and not parameter.pointer
         and parameter.dtype.startswith(("int", "uint"))
     )
-    return ArgumentKinds(frozenset(pointer_slots(kernel)), frozenset(numbers))
+    return LaunchFacts(frozenset(pointer_slots(kernel)), frozenset(numbers))
 
 
 def pointer_slots(kernel: KernelInfo) -> dict[Slot, str]:

@@ -13,7 +13,7 @@ from cukiln.compiler.sanitizer.extents import ExtentFinder
 from cukiln.compiler.sanitizer.provenance import Analysis
 from cukiln.compiler.sanitizer.reach import reach_of
 from cukiln.compiler.sanitizer.sites import Site, sites_in
-from cukiln.compiler.sanitizer.slots import ArgumentKinds, Slot
+from cukiln.compiler.sanitizer.slots import LaunchFacts, Slot
 from cukiln.compiler.sanitizer.stretches import stretches_of
 from cukiln.compiler.sanitizer.syntax import (
     BodyItem,
@@ -39,7 +39,7 @@ class Twin:
     Args:
         program: The kernel's module.
         symbol: The kernel.
-        arguments: Which of its arguments are pointers, and which are not.
+        facts: What is true of its launches.
         is_loaded: Tells whether the loaded module has a global variable. The twin then uses that
             one, through its address in the bounds, and has no copy of its own.
 
@@ -55,13 +55,13 @@ class Twin:
         self,
         program: PtxProgram,
         symbol: str,
-        arguments: ArgumentKinds,
+        facts: LaunchFacts,
         is_loaded: Callable[[str], bool],
     ) -> None:
         self._header, self._reach = program.header, reach_of(program, symbol, is_loaded)
         variables, borrowed = self._reach.variables, self._reach.borrowed
         traced = {name: each for name, each in variables.items() if each.space != "global"}
-        self._analysis = analysis = Analysis(self._reach.functions, traced | borrowed, arguments)
+        self._analysis = analysis = Analysis(self._reach.functions, traced | borrowed, facts)
         for function, names in self._reach.mentions.items():
             for name in names:  # an origin is listed once it is asked for
                 analysis.of(function, name)
@@ -79,6 +79,7 @@ class Twin:
             self._sites_of.setdefault(site.instruction, []).append(site)
         self._frame = TagFrame(analysis) if any(site.needs_tag for site in self.sites) else None
         self.limits: list[Limit] = []
+        self._least_shared = facts.least_shared
         self._bodies = [self._body_of(function) for function in self._reach.functions]
 
     @property
@@ -162,7 +163,8 @@ class Twin:
     def _body_of(self, function: PtxFunction) -> str:
         code = PtxWriter(function, self._reach.variables | self._reach.borrowed)
         tags = TagWriter(code, function, self._analysis, self._frame) if self._frame else None
-        extents = ExtentFinder(code, self.origins, self.limits, tags.tag_of if tags else str)
+        tag_of = tags.tag_of if tags else str
+        extents = ExtentFinder(code, self.origins, self.limits, self._least_shared, tag_of)
         for stretch in stretches_of(function, self._sites_of):
             self._write_stretch(stretch, code, extents, tags)
         if tags:

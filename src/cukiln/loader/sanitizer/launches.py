@@ -1,7 +1,7 @@
 """Takes a launch from the runtime, and runs it through the kernel's twin if there can be one."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from numbers import Integral
 from weakref import WeakKeyDictionary
@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from cukiln.binary.cxx import demangle
 from cukiln.binary.signature import KernelInfo
 from cukiln.compiler.sanitizer import tables
-from cukiln.compiler.sanitizer.slots import ArgumentKinds, Slot, declared_kinds
+from cukiln.compiler.sanitizer.slots import LaunchFacts, Slot, declared_facts
 from cukiln.compiler.sanitizer.syntax import UncheckableError
 from cukiln.compiler.sanitizer.tables import NULL, UNBOUNDED, Bounds
 from cukiln.compiler.sanitizer.twin import Twin
@@ -29,10 +29,10 @@ class SanitizedKernel:
     """The launches of one kernel. Its twin is made at the first."""
 
     def __init__(self, info: KernelInfo, source: TwinSource) -> None:
-        self._source, self._declared = source, declared_kinds(info)
+        self._source, self._declared = source, declared_facts(info)
         self._notices = Notices(info, source)
-        # A 64-bit parameter may hold an address in only some calls. A str says why there is none.
-        self._twins: dict[ArgumentKinds, LoadedTwin | str] = {}
+        # A str says why there is none.
+        self._twins: dict[LaunchFacts, LoadedTwin | str] = {}
         self._lock = threading.Lock()
 
     def run(self, launch: PendingLaunch) -> bool:
@@ -44,9 +44,7 @@ class SanitizedKernel:
         pointers = {slot: Bounds(*span) for slot, span in launch.spans.items()}
         for slot in self._declared.pointers - pointers.keys():
             pointers[slot] = UNBOUNDED if launch.address_at(*slot) else NULL
-        numbers = [slot for slot in self._declared.numbers if _is_small(launch.arguments[slot[0]])]
-        kinds = ArgumentKinds(frozenset(pointers), frozenset(numbers))
-        if isinstance(loaded := self._twin_for(launch, kinds), str):
+        if isinstance(loaded := self._twin_for(launch, self._facts_of(launch, pointers)), str):
             self._notices.kernel_is_unchecked(loaded)
             return False
         self._notices.before_launch(loaded.twin, pointers)
@@ -59,6 +57,12 @@ class SanitizedKernel:
             self._notices.kernel_is_unchecked(str(reason))
             return False
         return True
+
+    def _facts_of(self, launch: PendingLaunch, pointers: Iterable[Slot]) -> LaunchFacts:
+        """Shared memory is rounded down to a power of two, so that few twins serve all launches."""
+        numbers = [slot for slot in self._declared.numbers if _is_small(launch.arguments[slot[0]])]
+        least_shared = (1 << launch.settings.shared_bytes.bit_length()) // 2
+        return LaunchFacts(frozenset(pointers), frozenset(numbers), least_shared)
 
     def _run_twin(
         self, launch: PendingLaunch, loaded: LoadedTwin, pointers: Mapping[Slot, Bounds]
@@ -76,18 +80,18 @@ class SanitizedKernel:
             self._notices.may_round_otherwise()
         self._notices.sites_are_unchecked(unknown)
 
-    def _twin_for(self, launch: PendingLaunch, kinds: ArgumentKinds) -> LoadedTwin | str:
+    def _twin_for(self, launch: PendingLaunch, facts: LaunchFacts) -> LoadedTwin | str:
         source, image = self._source, launch.image
         with self._lock:
-            if kinds not in self._twins:
+            if facts not in self._twins:
                 try:
                     is_loaded = partial(_has_variable, image)
-                    twin = Twin(source.program, launch.info.symbol, kinds, is_loaded)
+                    twin = Twin(source.program, launch.info.symbol, facts, is_loaded)
                     assemble = partial(source.assemble, image.device)
-                    self._twins[kinds] = LoadedTwin(twin, image, assemble)
+                    self._twins[facts] = LoadedTwin(twin, image, assemble)
                 except UncheckableError as error:
-                    self._twins[kinds] = str(error)
-            return self._twins[kinds]
+                    self._twins[facts] = str(error)
+            return self._twins[facts]
 
 
 # Each module's kernels by their symbols. They last for as long as the module is loaded.
