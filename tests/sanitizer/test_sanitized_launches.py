@@ -116,7 +116,9 @@ def test_recorded_fault_is_raised_once_at_its_line(standin, images):
     ids=["toolkit's header", "own header"],
 )
 def test_line_is_the_innermost_of_the_users_own(standin, images, tmp_path, call, expected):
-    (tmp_path / "first.cuh").write_text("__device__ float first(float* x) {\n return __ldg(x); }")
+    (tmp_path / "first.cuh").write_text(
+        "template <class T> __device__ T first(T* x) {\n return __ldg(x); }"
+    )
     source = f'#include "first.cuh"\n__global__ void k(float* x) {{\n x[1] = {call}; }}'
     launch = cukiln.jit(source, include_dirs=[tmp_path])["k"][1, 1]
     with cukiln.sanitize():
@@ -125,6 +127,7 @@ def test_line_is_the_innermost_of_the_users_own(standin, images, tmp_path, call,
         with pytest.raises(cukiln.BoundsError) as caught:
             launch(floats(2))
     assert (caught.value.file.removeprefix(f"{tmp_path}/"), caught.value.line) == expected
+    assert all(" " not in frame.function.partition("<")[0] for frame in caught.value.inline_chain)
     assert caught.value.inline_chain[-1] == cukiln.Frame("k", "cukiln_source.cu", 3)
 
 

@@ -88,6 +88,15 @@ def split_function(symbol: str) -> tuple[str, str | None]:
     return name, text[index + 1 : -1]
 
 
+def function_name(symbol: str) -> str:
+    """Returns any function's qualified name, without the return type that a template's has."""
+    name, depth, start = split_function(symbol)[0], 0, 0
+    for mark in re.finditer("[<(>) ]", name.partition("operator")[0]):
+        depth += (mark[0] in "<(") - (mark[0] in ">)")
+        start = mark.end() if mark[0] == " " and not depth else start
+    return name[start:]
+
+
 def bare_name(name: str) -> str:
     """Returns a function's name as it is defined: `run` for `ns::Loop<4>::run<float>`."""
     return without_template_arguments(name).rpartition("::")[2]

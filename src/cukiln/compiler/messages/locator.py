@@ -144,7 +144,7 @@ def _about_ptx(messages: Iterable[Diagnostic]) -> list[Diagnostic]:
 def _at_origin(message: Diagnostic, origin: InlineStack, file_names: dict[str, str]) -> Diagnostic:
     """Puts a message at the innermost line of the user's, as the asm may be in the toolkit."""
     chain = [
-        Frame(cxx.split_function(call.symbol)[0], file_names.get(call.file, call.file), call.line)
+        Frame(cxx.function_name(call.symbol), file_names.get(call.file, call.file), call.line)
         for call in reversed(origin)
     ]
     innermost = next((frame for frame in chain if frame.file in file_names.values()), chain[0])

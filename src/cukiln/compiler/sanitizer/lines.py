@@ -53,7 +53,7 @@ class LineFinder:
         if not match or not (stack := self._stacks[match.line - 1]):
             return SourcePlace()
         chain = tuple(
-            Frame(cxx.split_function(call.symbol)[0], _shown(call.file), call.line)
+            Frame(cxx.function_name(call.symbol), _shown(call.file), call.line)
             for call in reversed(stack)
         )
         own = (frame for frame in chain if os.path.realpath(frame.file) in self._own_files)

@@ -142,7 +142,7 @@ class FaultReport:
                 None, "the block's shared memory" if self.site.has_fallback else "memory"
             )
         if origin.space == "local":
-            return _Victim(None, f"the stack frame of {cxx.split_function(origin.owner)[0]}")
+            return _Victim(None, f"the stack frame of {cxx.function_name(origin.owner)}")
         for variable in self.source.variables.values():
             if variable.symbol == origin.name:
                 description = f"{variable.dtype}{list(variable.shape)}"
