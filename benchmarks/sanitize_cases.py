@@ -59,6 +59,16 @@ def smooth():
     return partial(kernel[N // 256, 256], 2.0, torch.randn(N), torch.zeros(N), N)
 
 
+def wheel_axpy():
+    kernel = cukiln.jit(EXAMPLES / "wheel/kernels/axpy.cu", defines={"ITEMS": 4})["axpy"]
+    return partial(kernel[N // (4 * 256), 256], 2.0, torch.randn(N), torch.randn(N), N)
+
+
+def cargo_scale():
+    kernel = cukiln.jit(EXAMPLES / "cargo/kernels/scale.cu")["scale"]
+    return partial(kernel[N // 256, 256], torch.arange(N, dtype=torch.int32), N)
+
+
 def softmax(rows=16384, columns=4096):
     kernel = cukiln.jit(EXAMPLES / "softmax.cu")["softmax"]
     return partial(kernel[rows, 32], *torch.randn(2, rows, columns), columns)
@@ -162,6 +172,8 @@ CASES = {
     "cute_transpose": cute_transpose,
     "rms_norm": partial(rms_norm, backward=False),
     "rms_norm_backward": partial(rms_norm, backward=True),
+    "wheel_axpy": wheel_axpy,
+    "cargo_scale": cargo_scale,
     "alp_decode": alp_decode,
     "alp_copy": alp_copy,
     "lennard_jones_force": partial(lennard_jones, energy=False),

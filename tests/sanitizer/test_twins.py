@@ -175,6 +175,12 @@ def test_command_lists_all_of_a_kernel_that_can_have_no_twin(tmp_path):
         assert [each["line"] for each in build["accesses"]["unchecked"]] == [2, 2]
 
 
+def test_path_that_is_not_ascii_is_shown_as_it_is(tmp_path):
+    (path := tmp_path / "größe.cu").write_text("__global__ void k(int** x) { **x = 1; }")
+    result = cukiln_command("compile", path, "--target=90", "--sanitize", cwd=tmp_path)
+    assert f"{path}:1: st." in result.stdout
+
+
 def test_command_refuses_linked_code(tmp_path):
     result = cukiln_command("compile", CALLS, "--lto", "--target=90", "--sanitize", cwd=tmp_path)
     assert result.returncode == 2 and "[no-ptx]" in result.stderr

@@ -4,6 +4,7 @@ A `.loc` names a position and, for inlined code, the function and the position o
 call's own caller is the one that the latest `.loc` at that position named.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -30,7 +31,7 @@ InlineStack = tuple[SourcePosition, ...]
 
 def inline_stacks(ptx: str) -> Iterator[tuple[str, InlineStack]]:
     """Yields each line of the PTX with its origin, which is empty where no `.loc` gives one."""
-    files = dict(_FILE.findall(ptx))
+    files = {number: _unescaped(name) for number, name in _FILE.findall(ptx)}
     symbols = {
         label: bytes(map(int, re.findall(r"(?<!b)\b[0-9]+", data))).rstrip(b"\0").decode("latin-1")
         for label, data in _STRING.findall(ptx)
@@ -59,6 +60,15 @@ def inline_stacks(ptx: str) -> Iterator[tuple[str, InlineStack]]:
                 origin = latest_origins.get(position) or (SourcePosition(function, *position),)
             latest_origins[position] = origin
         yield text, origin
+
+
+def _unescaped(path: str) -> str:
+    """The compiler writes each byte of a path that is not plain ASCII in octal."""
+
+    def byte(escape: re.Match[bytes]) -> bytes:
+        return bytes([int(escape[1], 8)]) if escape[1] else escape[2]
+
+    return os.fsdecode(re.sub(rb"\\(?:([0-3][0-7]{2})|(\\))", byte, os.fsencode(path)))
 
 
 def _open_callers(origin: InlineStack, symbol: str, call: tuple[str, int, int]) -> InlineStack:

@@ -68,9 +68,8 @@ class CompiledCode(NamedTuple):
             options = twins.options_of_build(self.request, self.build)
             with_lines = partial(twins.build_with_lines, self.request, self.build)
             return TwinSource(self.image, self.ptx, self.variables, options, with_lines)
-        return TwinSource(
-            self.image, self.ptx, self.variables, self.read_options and self.read_options()
-        )
+        of_file = self.read_options() if self.read_options else None
+        return TwinSource(self.image, self.ptx, self.variables, of_file)
 
     def load(self, device: Device) -> LoadedImage:
         return LoadedImage(self.image, device, self.listing, self.sanitize)

@@ -52,10 +52,8 @@ class FaultReport:
     def error(self) -> BoundsError:
         fault, site, settings = self.fault, self.site, self.launch.settings
         place = self.source.lines.place_of(site.function, site.instruction)
-        block, thread = (
-            _position(fault.block, settings.grid),
-            _position(fault.thread, settings.block),
-        )
+        block = _position(fault.block, settings.grid)
+        thread = _position(fault.thread, settings.block)
         ran = f"Thread {thread} of block {block} ran {site.instruction.opcode}{self._detail()}."
         is_dynamic = self.origin.space == "shared" and self.origin.size is None
         needs_more = is_dynamic and self._is_past_end
@@ -66,11 +64,8 @@ class FaultReport:
             fix=["launch it with more shared_bytes"] * needs_more + _FIXES[self._cause],
         )
         error.kernel, error.access = self.launch.info.name, self._access
-        error.argument, error.index, error.shape = (
-            self._victim.name,
-            self._index,
-            self._victim.shape,
-        )
+        error.argument, error.shape = self._victim.name, self._victim.shape
+        error.index = self._index
         error.file, error.line, error.inline_chain = place
         error.block, error.thread, error.count = block, thread, fault.faults
         return error
@@ -83,13 +78,17 @@ class FaultReport:
     def _is_past_end(self) -> bool:
         return self.fault.is_outside and self.fault.offset >= 0
 
+    @property
+    def _is_unbounded(self) -> bool:
+        return self.bounds == UNBOUNDED and not self.site.has_fallback
+
     @cached_property
     def _cause(self) -> str:
         if not self.fault.is_outside:
             is_forbidden = self._access == "write" and not self.bounds.is_writable
             return "read-only-array" if is_forbidden else "misaligned-address"
-        is_unbounded = self.bounds == UNBOUNDED and not self.site.has_fallback
-        is_near_zero = is_unbounded and abs(UNBOUNDED.start + self.fault.offset) < UNBOUNDED.start
+        address = UNBOUNDED.start + self.fault.offset
+        is_near_zero = self._is_unbounded and abs(address) < UNBOUNDED.start
         is_none = self.origin.slot and self.bounds == NULL and self._victim.shape is None
         return "null-pointer" if is_none or is_near_zero else "out-of-bounds"
 
@@ -104,17 +103,12 @@ class FaultReport:
         victim, start = self._victim, f"{self.launch.info.name} {self._access}s"
         if self._cause == "null-pointer":
             return f"{start} through a null pointer" + f": {victim.name}" * bool(victim.name)
+        side = "past the end of" if self._is_past_end else "before the start of"
         where = {
-            "out-of-bounds": "past the end of" if self._is_past_end else "before the start of",
+            "out-of-bounds": "outside" if self._is_unbounded else side,
             "misaligned-address": "at a misaligned address in",
             "read-only-array": "to the read-only",
         }[self._cause]
-        if (
-            self._cause == "out-of-bounds"
-            and self.bounds == UNBOUNDED
-            and not self.site.has_fallback
-        ):
-            where = "outside"
         if self._index is None:
             return f"{start} {where} {victim.description}"
         return f"{start} {where} {victim.name}: item {self._index} of {victim.description}"
@@ -138,9 +132,7 @@ class FaultReport:
             first = view.address - self.bounds.start
             return _Victim(name, description, view.shape, dtypes.size_of(view.dtype), first)
         if not origin.name:
-            return _Victim(
-                None, "the block's shared memory" if self.site.has_fallback else "memory"
-            )
+            return _Victim(None, "memory" if self._is_unbounded else "the block's shared memory")
         if origin.space == "local":
             return _Victim(None, f"the stack frame of {cxx.function_name(origin.owner)}")
         for variable in self.source.variables.values():
