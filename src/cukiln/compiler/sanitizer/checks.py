@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cukiln.compiler.sanitizer.accesses import SPACE_WORDS, MemoryAccess
-from cukiln.compiler.sanitizer.extents import Extent, ExtentFinder, Operand, address_bits
+from cukiln.compiler.sanitizer.extents import ExtentFinder, ExtentOperands, Operand, address_bits
 from cukiln.compiler.sanitizer.sites import Site
 from cukiln.compiler.sanitizer.syntax import NAME, BodyItem, Instruction, Label, integer
 from cukiln.compiler.sanitizer.tables import FLAGS_AT, REPORT, SPARE, WIDEST_ACCESS
@@ -30,7 +30,7 @@ class _Check(NamedTuple):
     base: str
     length: Operand
     stride: str
-    extent: Extent
+    extent: ExtentOperands
     passes: str
 
 

@@ -13,7 +13,7 @@ from cukiln.compiler.sanitizer.writer import PtxWriter
 Operand = str | int
 
 
-class Extent(NamedTuple):
+class ExtentOperands(NamedTuple):
     """The operands that bound an access, which are as wide as its address.
 
     `allowed` is the size, or 0 for a write to what is read-only. `is_unknown` is a predicate, if
@@ -54,7 +54,7 @@ class ExtentFinder:
         self._least_shared = least_shared
         self._code, self._origins, self._limits, self._tag_of = code, origins, limits, tag_of
 
-    def extent_of(self, site: Site, access: MemoryAccess) -> Extent:
+    def extent_of(self, site: Site, access: MemoryAccess) -> ExtentOperands:
         if site.is_fixed:
             return self._fixed(min(site.origins), access)
         fallback = self._fallback(site, access)
@@ -67,7 +67,7 @@ class ExtentFinder:
         size = self._origins[min(site.origins)].size
         return self._least_shared if size is None else size
 
-    def limit_of(self, extent: Extent, access: MemoryAccess, length: Operand) -> Operand:
+    def limit_of(self, extent: ExtentOperands, access: MemoryAccess, length: Operand) -> Operand:
         """Returns the lowest offset at which an access of that length would be bad."""
         code, bits = self._code, address_bits(access)
         if isinstance(length, int) and isinstance(extent.allowed, int):
@@ -81,15 +81,17 @@ class ExtentFinder:
         room = code.value(bits, f"sub.s{bits}", extent.allowed, length)
         return code.value(bits, f"max.s{bits}", code.value(bits, f"add.s{bits}", room, 1), 0)
 
-    def _fixed(self, position: int, access: MemoryAccess) -> Extent:
+    def _fixed(self, position: int, access: MemoryAccess) -> ExtentOperands:
         origin, code, bits = self._origins[position], self._code, address_bits(access)
         if origin.space == "global":
-            return Extent(position, *self._read_entry(BOUNDS, position * ENTRY.size, access))
+            return ExtentOperands(
+                position, *self._read_entry(BOUNDS, position * ENTRY.size, access)
+            )
         start = code.value(bits, f"mov.u{bits}", origin.name)
         if access.space == "generic":
             start = code.value(64, f"cvta.{origin.space}.u64", start)
         size = self._size_of(origin, bits)
-        return Extent(
+        return ExtentOperands(
             position, start, size, size if origin.is_writable or not access.is_write else 0
         )
 
@@ -99,12 +101,12 @@ class ExtentFinder:
         size = self._code.value(32, "mov.u32", "%dynamic_smem_size")
         return size if bits == 32 else self._code.value(64, "cvt.u64.u32", size)
 
-    def _fallback(self, site: Site, access: MemoryAccess) -> Extent:
+    def _fallback(self, site: Site, access: MemoryAccess) -> ExtentOperands:
         """Returns the extent for an address of unknown origin."""
         if address_bits(access) == 64:
-            return Extent(UNKNOWN, UNBOUNDED.start, UNBOUNDED.size, UNBOUNDED.size)
+            return ExtentOperands(UNKNOWN, UNBOUNDED.start, UNBOUNDED.size, UNBOUNDED.size)
         if not site.has_fallback:
-            return Extent(UNKNOWN, 0, 2**31 - 1, 2**31 - 1)
+            return ExtentOperands(UNKNOWN, 0, 2**31 - 1, 2**31 - 1)
         code = self._code
         start: Operand = 2**31
         end: Operand = 0
@@ -115,9 +117,9 @@ class ExtentFinder:
                 start = code.value(32, "min.u32", address, start)
                 end = code.value(32, "max.u32", own_end, end)
         size = code.value(32, "sub.u32", end, start)
-        return Extent(UNKNOWN, start, size, size)
+        return ExtentOperands(UNKNOWN, start, size, size)
 
-    def _by_tag(self, site: Site, access: MemoryAccess, fallback: Extent) -> Extent:
+    def _by_tag(self, site: Site, access: MemoryAccess, fallback: ExtentOperands) -> ExtentOperands:
         code, bits = self._code, address_bits(access)
         address, origin_id = code.register("b32"), code.register("b32")
         code.add("mov.b64", f"{{{address},{origin_id}}}", self._tag_of(access.address.base))
@@ -143,7 +145,7 @@ class ExtentFinder:
             for own, otherwise in zip((start, size, allowed), fallback[1:4], strict=True)
         )
         origin = code.value(32, "selp.b32", UNKNOWN, position, is_unknown)
-        return Extent(origin, start, size, allowed, is_unknown)
+        return ExtentOperands(origin, start, size, allowed, is_unknown)
 
     def _read_entry(self, base: str, offset: int, access: MemoryAccess) -> tuple[str, str, str]:
         bits = address_bits(access)

@@ -44,7 +44,7 @@ class Sum(NamedTuple):
     is_foreign: bool = False
 
 
-class Selection(NamedTuple):
+class Select(NamedTuple):
     result: str
     if_true: str
     if_false: str
@@ -66,7 +66,7 @@ class Spill(NamedTuple):
     address: Address
 
 
-Flow = Sum | Selection | Reload | Spill
+Flow = Sum | Select | Reload | Spill
 
 
 class Cell(NamedTuple):
@@ -126,7 +126,7 @@ class FunctionFlows:
         if operation in ("ld", "st") and (address := address_of(operands[operation == "ld"])):
             yield from self._through_memory(instruction, address)
         elif operation == "selp" and results:
-            yield Selection(*operands)
+            yield Select(*operands)
         elif operation == "call" or any("[" in operand for operand in operands):
             yield from (Sum(name, (), self._width_of(name) == 64) for name in results)
         elif results:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial, reduce
 from typing import NamedTuple
 
-from cukiln.compiler.sanitizer.flows import Cell, Flow, FunctionFlows, Reload, Selection, Spill, Sum
+from cukiln.compiler.sanitizer.flows import Cell, Flow, FunctionFlows, Reload, Select, Spill, Sum
 from cukiln.compiler.sanitizer.slots import LaunchFacts, Slot
 from cukiln.compiler.sanitizer.syntax import (
     Instruction,
@@ -256,7 +256,7 @@ class Analysis:
                     if (value := self._value((function, operand)))
                 ]
                 return _sum(known, is_foreign) if len(known) == len(terms) else None
-            case Selection(_, if_true, if_false):
+            case Select(_, if_true, if_false):
                 choices = (self._value((function, each)) for each in (if_true, if_false))
                 known_choices = list(filter(None, choices))
                 return reduce(Provenance.joined, known_choices) if known_choices else None

@@ -9,7 +9,7 @@ its stack, each by its place and its value, so that a later load can find the ta
 """
 
 from cukiln.compiler.sanitizer.accesses import Address
-from cukiln.compiler.sanitizer.flows import Reload, Selection, Spill, Sum
+from cukiln.compiler.sanitizer.flows import Reload, Select, Spill, Sum
 from cukiln.compiler.sanitizer.provenance import Analysis, Register
 from cukiln.compiler.sanitizer.syntax import Instruction, PtxFunction
 from cukiln.compiler.sanitizer.tables import id_of
@@ -114,7 +114,7 @@ class TagWriter:
             is_same = code.predicate("setp.eq.b64", stored_key, key)
             code.add("selp.b64", self.tag_of(value), tag, 0, is_same, guard=guard)
 
-    def _new_tag(self, flow: Sum | Selection | Reload) -> str:
+    def _new_tag(self, flow: Sum | Select | Reload) -> str:
         code = self._code
         match flow:
             case Sum(_, terms):
@@ -123,7 +123,7 @@ class TagWriter:
                     if (tag := self.tag_of(operand)) != "0":
                         total = code.value(64, "mad.lo.s64", tag, factor, total)
                 return total
-            case Selection(_, if_true, if_false, predicate):
+            case Select(_, if_true, if_false, predicate):
                 return code.value(
                     64, "selp.b64", self.tag_of(if_true), self.tag_of(if_false), predicate
                 )
