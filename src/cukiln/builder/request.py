@@ -61,6 +61,11 @@ class ModuleSpec(NamedTuple):
         """Returns the module with those fields changed in each of its sources."""
         return self._replace(sources=tuple(replace(source, **changes) for source in self.sources))
 
+    def with_only_variant(self, name: str | None) -> "ModuleSpec":
+        """Returns the module with no choice left, so that it repeats a build of that variant."""
+        variants = tuple(variant for variant in self.variants if variant.name == name)
+        return self._replace(variants=variants, fallback=False)
+
     def with_flags(self, defines: Defines, options: Sequence[str]) -> "ModuleSpec":
         """Returns the module with more defines and options for each of its sources."""
         if not self.sources and (defines or options):

@@ -32,8 +32,7 @@ class Coverage(NamedTuple):
 
 def build_with_lines(request: BuildRequest, build: Build) -> Build:
     """Repeats a build with line information."""
-    variants = tuple(each for each in request.module.variants if each.name == build.variant)
-    module = request.module._replace(variants=variants, fallback=False, budget=None)
+    module = request.module.with_only_variant(build.variant)._replace(budget=None)
     module = module.with_sources(lineinfo=True)
     return build_module(
         BuildRequest(

@@ -171,15 +171,9 @@ def _coverage_json(coverage: "Coverage | None") -> dict[str, object]:
 
 
 def _print_coverage(coverage: "Coverage", build: "Build") -> None:
-    checked, unchecked = (
-        output.pluralize(coverage.checked, "access", "accesses"),
-        coverage.unchecked,
-    )
-    output.print_text(f"Sanitized: {checked} checked, {len(unchecked):,} unchecked.")
-    counts = Counter(
-        f"{place.file}:{place.line}: {opcode}" if place.file else opcode
-        for place, opcode in unchecked
-    )
+    checked = output.pluralize(coverage.checked, "access", "accesses")
+    output.print_text(f"Sanitized: {checked} checked, {len(coverage.unchecked):,} unchecked.")
+    counts = Counter(place.before(opcode) for place, opcode in coverage.unchecked)
     for text, count in counts.items():
         output.print_text(f"  {text}" + f" ({count:,} times)" * (count > 1))
     if build.templates:

@@ -71,7 +71,7 @@ def fuses_across_iterations(function: PtxFunction) -> bool:
         for instruction in block:
             if not isinstance(instruction, Instruction):
                 continue
-            sources = NAME.findall(" ".join(instruction.operands[bool(instruction.results) :]))
+            sources = instruction.inputs
             if instruction.operation in ("mov", "neg") and not products.isdisjoint(sources):
                 products.update(instruction.results)
             elif instruction.operation in ("add", "sub") and _may_fuse(instruction):

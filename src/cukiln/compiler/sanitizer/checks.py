@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cukiln.compiler.sanitizer.accesses import SPACE_WORDS, MemoryAccess
 from cukiln.compiler.sanitizer.extents import ExtentFinder, ExtentOperands, Operand, address_bits
 from cukiln.compiler.sanitizer.sites import Site
-from cukiln.compiler.sanitizer.syntax import NAME, BodyItem, Instruction, Label, integer
+from cukiln.compiler.sanitizer.syntax import BodyItem, Instruction, Label, integer
 from cukiln.compiler.sanitizer.tables import FLAGS_AT, REPORT, SPARE, WIDEST_ACCESS
 from cukiln.compiler.sanitizer.writer import PtxWriter
 
@@ -229,10 +229,9 @@ class StretchChecks:
     def _give_default_results(self, instruction: Instruction, passes: str) -> None:
         """Makes a skipped read give zero, and a skipped wait for a barrier succeed."""
         code = self._code
-        inputs = NAME.findall(" ".join(instruction.operands[1:]))
         for result in instruction.results:
             # Without a guard, ptxas sees that the register's earlier value is dead.
-            is_live = instruction.guard or result in inputs
+            is_live = instruction.guard or result in instruction.inputs
             guard = code.all_of(instruction.guard, f"!{passes}") if is_live else ""
             if code.is_predicate(result):
                 code.add("mov.pred", result, 1, guard=guard)

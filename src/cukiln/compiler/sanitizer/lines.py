@@ -30,6 +30,10 @@ class SourcePlace(NamedTuple):
     line: int | None = None
     inline_chain: tuple[Frame, ...] = ()
 
+    def before(self, text: str) -> str:
+        """Starts the text with the file and line, if they are known."""
+        return f"{self.file}:{self.line}: {text}" if self.file else text
+
 
 class LineFinder:
     """Gives the places of a program's instructions.

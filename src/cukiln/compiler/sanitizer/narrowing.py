@@ -7,7 +7,7 @@ same aligned word or vector, so they can never fault.
 from functools import cached_property
 
 from cukiln.compiler.sanitizer.accesses import MemoryAccess, address_of
-from cukiln.compiler.sanitizer.syntax import NAME, Instruction, PtxFunction, elements_of, integer
+from cukiln.compiler.sanitizer.syntax import Instruction, PtxFunction, elements_of, integer
 
 _WORD, _DEEPEST_SUM = 4, 4
 
@@ -41,10 +41,7 @@ class Narrower:
 
     @cached_property
     def _inputs(self) -> set[str]:
-        texts = (
-            " ".join(each.operands[bool(each.results) :]) for each in self._function.instructions
-        )
-        return {name for text in texts for name in NAME.findall(text)}
+        return {name for each in self._function.instructions for name in each.inputs}
 
     @cached_property
     def _atomic_bases(self) -> set[str]:

@@ -51,10 +51,7 @@ def reach_of(program: PtxProgram, symbol: str, is_loaded: Callable[[str], bool])
         if not function.declaration(name)
     }
     for name in sorted(used):
-        is_constant = program.variables[name].space == "const"
-        if is_constant and any(
-            name in NAME.findall(text) for text in _initializers_with(name, program)
-        ):
+        if program.variables[name].space == "const" and _is_pointed_to(name, program):
             raise UncheckableError(
                 f"a variable points to {demangle(name)}, of which a twin has a copy"
             )
@@ -79,8 +76,9 @@ def reach_of(program: PtxProgram, symbol: str, is_loaded: Callable[[str], bool])
     )
 
 
-def _initializers_with(text: str, program: PtxProgram) -> list[str]:
-    return [each.initializer for each in program.variables.values() if text in each.initializer]
+def _is_pointed_to(name: str, program: PtxProgram) -> bool:
+    initializers = (variable.initializer for variable in program.variables.values())
+    return any(name in text and name in NAME.findall(text) for text in initializers)
 
 
 def _named_by(function: PtxFunction, program: PtxProgram) -> tuple[list[str], list[str]]:

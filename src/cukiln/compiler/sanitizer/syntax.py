@@ -105,6 +105,11 @@ class Instruction:
         is_input = first[0] == "[" or (self.operation == "call" and first[0] != "(")
         return [] if is_input else NAME.findall(first)
 
+    @property
+    def inputs(self) -> list[str]:
+        """The names in its other operands."""
+        return NAME.findall(" ".join(self.operands[bool(self.results) :]))
+
     def __str__(self) -> str:
         return f"{guarded_by(self.guard)}{self.opcode} {', '.join(self.operands)};"
 

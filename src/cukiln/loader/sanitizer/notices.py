@@ -60,8 +60,7 @@ class Notices:
         reason = (
             "cannot be traced to an argument" if site.access else "is of a kind that has no check"
         )
-        text = f"{site.instruction.opcode} {reason}"
-        return f"{place.file}:{place.line}: {text}" if place.file else text
+        return place.before(f"{site.instruction.opcode} {reason}")
 
     def _warn_once(self, message: str) -> None:
         if message not in self._given:

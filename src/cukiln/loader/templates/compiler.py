@@ -29,8 +29,7 @@ class InstanceCompiler:
         build: Build,
         code_of: Callable[[Build, BuildRequest], CompiledCode],
     ) -> None:
-        variants = [variant for variant in request.module.variants if variant.name == build.variant]
-        module = request.module._replace(variants=tuple(variants), fallback=False)
+        module = request.module.with_only_variant(build.variant)
         self._request = request._replace(module=module)
         self._build, self.code_of = build, code_of
         self.has_names = any(source.names for source in module.sources)
