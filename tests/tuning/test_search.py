@@ -1,17 +1,21 @@
 """What a search tries, what it rules out, and what it leaves in the user's arrays."""
 
+import contextlib
 import csv
 import ctypes
 import io
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import tuning
+from support.processes import eventually
 from support.tuning import N, arrays, trial_of, tune, tune_stretch
 
 import cukiln
+from cukiln.tuning.sandbox.process import Sandbox
 
 
 def test_fastest_wins_and_alone_writes_the_users_arrays(computing_standin):
@@ -151,6 +155,14 @@ def test_worker_starts_whatever_the_working_folder_and_the_path_hold(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*filter(None, sys.path), tmp_path])
     assert tune().search(*arrays()).winner.seconds
+
+
+@pytest.mark.parametrize("name", ["CUKILN_DEBUG", "CUKILN_SANITIZE", "CUDA_LAUNCH_BLOCKING"])
+def test_worker_has_no_mode_that_would_spoil_its_times(computing_standin, monkeypatch, name):
+    monkeypatch.setenv(name, "1")
+    with contextlib.closing(Sandbox(cukiln.device())) as sandbox:
+        environment = Path(f"/proc/{sandbox._process.pid}/environ")
+        assert eventually(lambda: f"{name}=0" in environment.read_text().split("\0"))
 
 
 def test_large_space_is_searched_at_random_without_the_model(computing_standin, monkeypatch):

@@ -82,6 +82,7 @@ class Sandbox:
         settings = {
             "PYTHONPATH": os.pathsep.join(path for path in sys.path if isinstance(path, str)),
             "CUKILN_DEBUG": "0",
+            "CUKILN_SANITIZE": "0",
             "CUDA_LAUNCH_BLOCKING": "0",
         }
         self._process = enter(
