@@ -7,7 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pytest import approx
-from trading import reference
+from trading.reference import dqn, ppo
+from trading.reference.arrays import bf16
+from trading.reference.episodes import Market, Rollout
+from trading.reference.metrics import metrics
+from trading.reference.network import Layer
 
 SHORT, HALF_SHORT, FLAT, HALF_LONG, LONG = range(5)
 LIMIT = 5
@@ -17,13 +21,13 @@ STILL = (0, 0, 0, 0)
 
 def plain_layer(weight, bias=0.0):
     weight = np.array(weight, float)
-    return reference.Layer(weight, 0 * weight, np.zeros(len(weight)) + bias, np.zeros(len(weight)))
+    return Layer(weight, 0 * weight, np.zeros(len(weight)) + bias, np.zeros(len(weight)))
 
 
 def fixed_network(rows, width=48):
     """A network whose head gives these rows in every state."""
     rows = np.array(rows, float)
-    return reference.Network([plain_layer(np.zeros((rows.size, width)), rows.ravel())], len(rows.T))
+    return dqn.Network([plain_layer(np.zeros((rows.size, width)), rows.ravel())], len(rows.T))
 
 
 def preferring(*advantages, width=48):
@@ -34,15 +38,15 @@ def preferring(*advantages, width=48):
 def random_network(rng, rows=8, atoms=3):
     shapes = [(16, 48), (16, 16), (rows * atoms, 16)]
     layers = [
-        reference.Layer(*(rng.normal(0, 0.25, size) for size in (shape, shape, shape[0], shape[0])))
+        Layer(*(rng.normal(0, 0.25, size) for size in (shape, shape, shape[0], shape[0])))
         for shape in shapes
     ]
-    return reference.Network(layers, atoms), sum(map(sum, shapes))
+    return dqn.Network(layers, atoms), sum(map(sum, shapes))
 
 
 def market_of(moves, spread=0.0, fee=0.0):
     moves = np.array([*moves, STILL], np.float32)
-    return reference.Market(np.zeros((len(moves), 42)), None, moves, 0.01, spread, fee)
+    return Market(np.zeros((len(moves), 42)), None, moves, 0.01, spread, fee)
 
 
 def random_market(rng, bars=60):
@@ -57,13 +61,13 @@ def closes(*returns):
 def trade(actions, moves, **costs):
     """One episode that takes these actions."""
     network, follow = preferring(*[0] * 7), np.array([actions], np.uint8)
-    run = reference.rollout(network, market_of(moves, **costs), [0], len(actions), follow=follow)
-    return reference.Rollout(**{name: array[0] for name, array in vars(run).items()})
+    run = dqn.rollout(network, market_of(moves, **costs), [0], len(actions), follow=follow)
+    return Rollout(**{name: array[0] for name, array in vars(run).items()})
 
 
 def measure(returns, actions=None, exposures=None):
     actions, exposures = actions or [FLAT] * len(returns), exposures or [0] * len(returns)
-    return reference.metrics(np.array(returns), np.array(actions, np.uint8), np.array(exposures))
+    return metrics(np.array(returns), np.array(actions, np.uint8), np.array(exposures))
 
 
 @pytest.mark.parametrize(
@@ -81,7 +85,7 @@ def measure(returns, actions=None, exposures=None):
     ],
 )
 def test_bf16_rounds_to_nearest_with_ties_to_even(exact, rounded):
-    assert reference.bf16([exact, -exact]).tolist() == [rounded, -rounded]
+    assert bf16([exact, -exact]).tolist() == [rounded, -rounded]
 
 
 def test_bf16_agrees_with_rounding_the_bits_of_a_float32():
@@ -89,28 +93,28 @@ def test_bf16_agrees_with_rounding_the_bits_of_a_float32():
     bits[::2] &= 0xFFFF_8000  # half of these are ties
     upper, lower = np.divmod(bits, 0x1_0000)
     upper += (lower > 0x8000) | ((lower == 0x8000) & (upper % 2 == 1))
-    assert np.array_equal(reference.bf16(bits.view(np.float32)), (upper << 16).view(np.float32))
+    assert np.array_equal(bf16(bits.view(np.float32)), (upper << 16).view(np.float32))
 
 
 def test_q_values_centre_each_branch_on_its_own_mean():
     network = fixed_network([(0, 1), (0, -2), (0, -1), (0, 0), (0, 1), (0, 7), (0, -8), (0, -4)])
     # Over the atoms -10 and 10, logits that differ by d have the mean 10 tanh(d / 2).
     expected = 10 * np.tanh(np.array([-2, -1, 0, 1, 7, -1, 3]) / 2)
-    assert reference.q_values(network, np.zeros((1, 48)))[0] == approx(expected)
+    assert dqn.q_values(network, np.zeros((1, 48)))[0] == approx(expected)
 
 
 @pytest.mark.parametrize(("atom", "worth"), [(0, -10), (1, -5), (2, 0), (4, 10)])
 def test_a_certain_atom_gives_its_own_return(atom, worth):
     rows = np.zeros((6, 5))
     rows[0, atom] = 4096
-    assert reference.q_values(fixed_network(rows), np.zeros((1, 48))).tolist() == [[worth] * 5]
+    assert dqn.q_values(fixed_network(rows), np.zeros((1, 48))).tolist() == [[worth] * 5]
 
 
 def test_hidden_layers_are_rounded_and_rectified_but_the_head_is_not_rectified():
     head = np.zeros((12, 2))
     head[1] = -1
-    network = reference.Network([plain_layer([[1, 1], [-1, 0]]), plain_layer(head)], 2)
-    values = reference.q_values(network, np.array([[1, 2**-8]]))
+    network = dqn.Network([plain_layer([[1, 1], [-1, 0]]), plain_layer(head)], 2)
+    values = dqn.q_values(network, np.array([[1, 2**-8]]))
     assert values[0] == approx([10 * math.tanh(-1 / 2)] * 5)
 
 
@@ -119,7 +123,7 @@ def test_factorised_noise_equals_an_outer_product_added_to_the_weights():
     network, size = random_network(rng)
     # Scaling by a power of two is exact, so both forms round the same numbers.
     states, noise = rng.normal(size=(4, 48)), rng.choice([-2, -1, -0.5, 0.5, 1, 2], (4, size))
-    noisy = reference.q_values(network, states, noise)
+    noisy = dqn.q_values(network, states, noise)
     for state, vector, values in zip(states, noise, noisy, strict=True):
         stream, layers = iter(vector), []
         for layer in network.layers:
@@ -127,16 +131,16 @@ def test_factorised_noise_equals_an_outer_product_added_to_the_weights():
             noise_out = np.fromiter(stream, float, layer.mean_weight.shape[0])
             weight = layer.mean_weight + layer.scale_weight * np.outer(noise_out, noise_in)
             layers.append(plain_layer(weight, layer.mean_bias + layer.scale_bias * noise_out))
-        assert values == approx(reference.q_values(reference.Network(layers, 3), state[None])[0])
-    assert not np.allclose(noisy, reference.q_values(network, states))
+        assert values == approx(dqn.q_values(dqn.Network(layers, 3), state[None])[0])
+    assert not np.allclose(noisy, dqn.q_values(network, states))
 
 
 def test_the_noisy_input_is_rounded_before_it_is_weighted():
     weight, bias = np.zeros((12, 1)), np.zeros(12)
     weight[1], bias[1] = 1, -(1 + 2**-6)
-    network = reference.Network([reference.Layer(0 * weight, weight, 0 * bias, bias)], 2)
+    network = dqn.Network([Layer(0 * weight, weight, 0 * bias, bias)], 2)
     x = 1 + 2**-7  # the square is 1 + 2**-6 + 2**-14, and its last term must be lost
-    assert not reference.q_values(network, np.array([[x]]), np.array([[x] + [2**14] * 12])).any()
+    assert not dqn.q_values(network, np.array([[x]]), np.array([[x] + [2**14] * 12])).any()
 
 
 @pytest.mark.parametrize(
@@ -149,7 +153,7 @@ def test_the_noisy_input_is_rounded_before_it_is_weighted():
     ],
 )
 def test_each_branch_takes_its_first_best_choice(advantages, action):
-    run = reference.rollout(preferring(*advantages), market_of([STILL]), [0], 1)
+    run = dqn.rollout(preferring(*advantages), market_of([STILL]), [0], 1)
     assert run.actions.dtype == np.uint8
     assert run.actions.tolist() == [[action]]
 
@@ -168,7 +172,7 @@ def test_each_branch_takes_its_first_best_choice(advantages, action):
 )
 def test_a_draw_below_epsilon_picks_the_choice(epsilon, draws, action):
     network, draws = preferring(0, 0, 1, 0, 0, 1, 0), np.array([[draws]], np.float32)
-    run = reference.rollout(network, market_of([STILL]), [0], 1, draws=draws, epsilon=epsilon)
+    run = dqn.rollout(network, market_of([STILL]), [0], 1, draws=draws, epsilon=epsilon)
     assert run.actions.item() == action
 
 
@@ -177,9 +181,9 @@ def test_a_state_holds_the_bar_the_account_the_flow_and_zeros(flow):
     features = np.arange(168.0).reshape(4, 42)
     market = replace(market_of(closes(0, 0, -0.02)), features=features, flow=flow)
     network = preferring(0, 0, 0, 1, 0, width=48 if flow is None else 56)
-    first, second = reference.rollout(network, market, [2], 1).states[0].tolist()
+    first, second = dqn.rollout(network, market, [2], 1).states[0].tolist()
     extra = [[]] * 4 if flow is None else flow
-    account = reference.bf16([0.5, -1e-4 / math.sqrt(1e-4 - 1e-8), 0.01])
+    account = bf16([0.5, -1e-4 / math.sqrt(1e-4 - 1e-8), 0.01])
     assert first == [*features[2], 0, 0, 0, *extra[2], 0, 0, 0]
     assert second == [*features[3], *account, *extra[3], 0, 0, 0]
 
@@ -248,7 +252,7 @@ def test_reward_is_the_derivative_of_the_moving_sharpe_ratio():
         pull = np.array([r, r * r]) - moments
         slope = (sharpe(moments + rate * pull) - sharpe(moments - rate * pull)) / (2 * rate)
         assert reward == approx(slope)
-        assert state[SHARPE] == reference.bf16(sharpe(moments))
+        assert state[SHARPE] == bf16(sharpe(moments))
         moments += pull / 100
 
 
@@ -273,13 +277,11 @@ def test_an_episode_run_alone_repeats_its_part_of_a_batch(rows, branches):
     rng = np.random.default_rng(3)
     (network, size), market, starts = random_network(rng, rows), random_market(rng), [0, 7, 29]
     noise, draws = rng.normal(size=(3, size)), rng.random((3, 30, branches), np.float32)
-    batch = reference.rollout(network, market, starts, 30, noise=noise, draws=draws, epsilon=0.5)
+    batch = dqn.rollout(network, market, starts, 30, noise=noise, draws=draws, epsilon=0.5)
     assert len(np.unique(batch.actions)) == 5 * branches
     for i, start in enumerate(starts):
         randomness = {"noise": noise[[i]], "draws": draws[[i]], "epsilon": 0.5}
-        alone = reference.rollout(
-            network, market, [start], 30, follow=batch.actions[[i]], **randomness
-        )
+        alone = dqn.rollout(network, market, [start], 30, follow=batch.actions[[i]], **randomness)
         for name, array in vars(alone).items():
             assert array[0] == approx(getattr(batch, name)[i]), name
 
@@ -288,7 +290,7 @@ def test_a_state_does_not_depend_on_later_bars():
     rng = np.random.default_rng(4)
     (network, _), market, other = random_network(rng), random_market(rng), random_market(rng)
     other.features[:21], other.moves[:20] = market.features[:21], market.moves[:20]
-    first, second = (reference.rollout(network, bars, [0], 40) for bars in (market, other))
+    first, second = (dqn.rollout(network, bars, [0], 40) for bars in (market, other))
     assert np.array_equal(first.states[0, :21], second.states[0, :21])
     assert not np.array_equal(first.states[0, 21], second.states[0, 21])
 
@@ -303,13 +305,13 @@ def test_a_state_does_not_depend_on_later_bars():
         ({"noise": np.zeros((1, 59))}, r"noise must have the shape \(1, 60\)"),
         ({"draws": np.zeros((1, 2, 2))}, r"draws must have the shape \(1, 2, 1\)"),
         ({"follow": np.zeros(2, np.uint8)}, r"follow must have the shape \(1, 2\)"),
-        ({"network": preferring(*[0] * 6)}, "not 6 or 8 rows of 2 atoms"),
+        ({"network": preferring(*[0] * 6)}, "5 or 7 choices, not 6"),
     ],
 )
 def test_a_bad_rollout_is_refused(change, message):
     good = {"network": preferring(*[0] * 5), "starts": [0], "steps": 2}
     with pytest.raises(ValueError, match=message):
-        reference.rollout(market=market_of([STILL] * 2), **good | change)
+        dqn.rollout(market=market_of([STILL] * 2), **good | change)
 
 
 @pytest.mark.parametrize(
@@ -318,7 +320,36 @@ def test_a_bad_rollout_is_refused(change, message):
 def test_n_step_returns_stop_at_the_end_of_their_episode(n, expected):
     rewards = np.array([[1.0, 2, 4, 8], [-1, -2, -4, -8]])
     negated = [-total for total in expected]
-    assert reference.n_step_returns(rewards, n, 0.5).tolist() == [expected, negated]
+    assert dqn.n_step_returns(rewards, n, 0.5).tolist() == [expected, negated]
+
+
+def ppo_head(value, *probabilities):
+    return [plain_layer(np.zeros((1 + len(probabilities), 48)), [value, *np.log(probabilities)])]
+
+
+def test_ppo_samples_each_branch_by_its_probabilities():
+    layers, count = ppo_head(3, 1, 2, 3, 4, 10, 1, 3), 40_000
+    draws = np.random.default_rng(6).random((count, 1, 2))
+    run = ppo.rollout(layers, market_of([STILL]), [0] * count, 1, draws=draws)
+    expected = np.outer([1 / 4, 3 / 4], [0.05, 0.1, 0.15, 0.2, 0.5]).ravel()
+    assert np.bincount(run.actions.ravel()) / count == approx(expected, abs=0.006)
+    probabilities = np.exp(ppo.log_probabilities(run.scores, run.actions))
+    assert probabilities == approx(expected[run.actions], rel=0.02)
+    assert (ppo.values(layers, run.states) == np.full((count, 2), 3)).all()
+
+
+def test_ppo_without_draws_takes_the_first_likeliest_choice():
+    run = ppo.rollout(ppo_head(9, 1, 4, 2, 4, 1, 1, 2), market_of([STILL]), [0], 1)
+    assert run.actions.item() == HALF_SHORT + LIMIT
+
+
+@pytest.mark.parametrize(
+    ("gae_lambda", "expected"),
+    [(0, [1 + 4 - 4, 2 + 8 - 8]), (1, [1 + 1 + 4 - 4, 2 + 8 - 8]), (0.5, [1.5, 2])],
+)
+def test_advantages_run_from_one_step_errors_to_whole_returns(gae_lambda, expected):
+    rewards, values = np.array([[1.0, 2]]), np.array([[4.0, 8, 16]])
+    assert ppo.advantages(rewards, values, 0.5, gae_lambda).tolist() == [expected]
 
 
 def test_every_metric_of_a_short_window():
