@@ -5,6 +5,7 @@ The constant factors bring a feature of a random walk to a spread of about 1.
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from math import sqrt
 
 import numpy as np
@@ -12,11 +13,12 @@ from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d
 from scipy.signal import lfilter
 
-from trading.bars import Bars, Column, OrderFlow
+from trading.bars import Bars, BookFlow, Column, OrderFlow
 from trading.errors import InputError
 
 MARKET_FEATURES = 42
 FLOW_FEATURES = 8
+BOOK_FEATURES = 8
 WARM_UP = 256
 
 _USUAL_SPAN = WARM_UP // 2  # the span of the averages that say what is normal
@@ -32,13 +34,13 @@ def market_features(bars: Bars) -> Table:
 
 
 def flow_features(bars: Bars) -> Table:
-    """Returns a row of `FLOW_FEATURES` numbers for each bar."""
+    """Returns a row of `FLOW_FEATURES` numbers for each bar, and then any `BOOK_FEATURES`."""
     if bars.flow is None:
         raise InputError(
             "these bars have no order flow: "
             "it takes the columns buy_volume, sell_volume, bid_size and ask_size"
         )
-    return _table(_flow_columns(bars.flow))
+    return _table(chain(_flow_columns(bars.flow), _book_columns(bars.book) if bars.book else ()))
 
 
 def next_moves(bars: Bars) -> Table:
@@ -121,11 +123,19 @@ def _flow_columns(flow: OrderFlow) -> Iterator[Column]:
         (flow.buy_volume, flow.sell_volume, (1, 4, 16, 64)),
         (flow.bid_size, flow.ask_size, (1, 8, 32)),
     ):
-        imbalance = _ratio(buying - selling, buying + selling)
         for span in spans:
-            recent = _average(imbalance, span)
-            yield _ratio(recent, _root_mean_square(recent, _USUAL_SPAN))
+            yield _over_usual_size(_balance(buying, selling), span)
     yield _against_usual(flow.bid_size + flow.ask_size, 1)
+
+
+def _book_columns(book: BookFlow) -> Iterator[Column]:
+    for span in (1, 8):
+        yield _over_usual_size(book.best_imbalance, span)
+    for span in (1, 8, 32):
+        yield _over_usual_size(book.total_imbalance, span)
+    yield _over_usual_size(_balance(book.best_bid_size, book.best_ask_size), 1)
+    yield _over_usual_size(_balance(book.ask_reach, book.bid_reach), 1)
+    yield _against_usual(book.spread, 1)
 
 
 def _table(columns: Iterator[Column]) -> Table:
@@ -157,8 +167,17 @@ def _root_mean_square(values: Column, span: int) -> Column:
 
 def _against_usual(amount: Column, span: int) -> Column:
     """Compares a recent amount with the usual one: 0 if they are equal, and -4 if it is gone."""
-    recent, usual = _average(amount, span), _average(amount, _USUAL_SPAN)
-    return 4 * _ratio(recent - usual, recent + usual)
+    return 4 * _balance(_average(amount, span), _average(amount, _USUAL_SPAN))
+
+
+def _over_usual_size(values: Column, span: int) -> Column:
+    """Divides a recent average, which may have either sign, by its usual size."""
+    recent = _average(values, span)
+    return _ratio(recent, _root_mean_square(recent, _USUAL_SPAN))
+
+
+def _balance(amount: Column, other: Column) -> Column:
+    return _ratio(amount - other, amount + other)
 
 
 def _ratio(numerator: Column, denominator: Column) -> Column:

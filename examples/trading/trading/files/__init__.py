@@ -29,7 +29,7 @@ def read_bars(path: Path) -> Bars:
         raise InputError("".join(escaped)) from None
     columns = {name: column[::step].copy() for name, column in columns.items()}
     flow = OrderFlow(*(columns.pop(name) for name in FLOW)) if FLOW[0] in columns else None
-    return Bars(**columns, flow=flow)
+    return Bars(**columns, flow=flow, book=None)
 
 
 def _known_columns(cells: pd.DataFrame) -> pd.DataFrame:
