@@ -135,22 +135,15 @@ def lomb_scargle(real, dtype, samples=1000, n=10**6):
     return partial(kernel[cdiv(n, 128), 128], *series, samples, frequencies, power, n)
 
 
-def trading_collect(variant, bars=20_000):
-    from trading import collector, features, gpu, kernels, market, network, synthetic
-    from trading.settings import Settings
+def trading_collect(algorithm, variant, bars=20_000):
+    from trading import agents, algorithms, collector, features, gpu, kernels, market, synthetic
 
-    settings, generator = Settings(episodes=4096, steps=100), gpu.generator(0)
-    architecture, starts = settings.architecture, range(features.WARM_UP, bars - settings.steps)
+    settings = algorithms.ALGORITHMS[algorithm].with_flags({"episodes": 4096, "steps": 100})
     prices = market.Market.from_bars(synthetic.generate(bars, 0), settings)
-    loaded = kernels.Kernels(architecture, [getattr(kernels, variant)])
-    episodes = collector.Episodes.empty(architecture, settings.episodes, settings.steps)
-    return partial(
-        collector.Collector(loaded, prices, settings).collect,
-        network.initial_weights(architecture, generator).bfloat16(),
-        collector.RandomInputs.draw(settings, starts, generator),
-        0.05,
-        episodes,
-    )
+    loaded = kernels.Kernels(settings.architecture, [getattr(kernels, variant)])
+    agent = agents.new_agent(settings, gpu.generator(0))
+    rollout = agent.plan(settings.total_rounds, range(features.WARM_UP, bars - settings.steps))
+    return partial(collector.Collector(loaded, prices).collect, agent.weights, rollout)
 
 
 def trading_metrics(windows=4096, steps=500):
@@ -180,7 +173,8 @@ CASES = {
     "lennard_jones_energy": partial(lennard_jones, energy=True),
     "lomb_scargle_float": partial(lomb_scargle, "float", np.float32),
     "lomb_scargle_double": partial(lomb_scargle, "double", np.float64),
-    "trading_collect_tma": partial(trading_collect, "TMA"),
-    "trading_collect_float4": partial(trading_collect, "FLOAT4"),
+    "trading_collect_tma": partial(trading_collect, "dqn", "TMA"),
+    "trading_collect_float4": partial(trading_collect, "dqn", "FLOAT4"),
+    "trading_collect_ppo": partial(trading_collect, "ppo", "TMA"),
     "trading_metrics": trading_metrics,
 }

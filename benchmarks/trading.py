@@ -1,4 +1,4 @@
-"""The trading example: its collector against eager PyTorch, and what compiling it costs."""
+"""The trading example: its collectors against eager PyTorch, and what tuning and compiling do."""
 
 import sys
 from pathlib import Path
@@ -9,26 +9,26 @@ import subprocess
 
 import torch
 from trading import gpu, kernels
-from trading.architecture import Architecture
-from trading.collector import Collector, Episodes, RandomInputs
+from trading.agents import new_agent
+from trading.algorithms import ALGORITHMS
+from trading.collector import Collector
 from trading.features import WARM_UP
 from trading.market import Market
-from trading.network import initial_weights
-from trading.settings import Settings
 from trading.synthetic import generate
 
 import cukiln
 from benchmarks import eager_rollout
 from benchmarks.harness import interleave, limit, report, seconds_of
 
-BARS, EPSILON = 200_000, 0.05
-NETWORKS = [Architecture(), Architecture(hidden=256, branching=True, order_flow=True)]
+BARS = 200_000
+NETWORKS = [{}, {"hidden": 256, "branching": True, "order_flow": True}]
+MAIN_ESTIMATES = {"dqn": "returns", "ppo": "advantages"}
 PREPARE = """
 import sys, time
 sys.path.append(sys.argv[1])
-from trading import architecture, kernels
+from trading import algorithms, kernels
 started = time.perf_counter()
-compiled = kernels.prepare([architecture.Architecture()])
+compiled = kernels.prepare([algorithms.ALGORITHMS["dqn"].architecture])
 print(compiled, time.perf_counter() - started)"""
 
 
@@ -46,44 +46,51 @@ def seconds_until_done(work):
     return seconds_of(lambda: (work(), torch.cuda.synchronize()))
 
 
-def time_collector(architecture):
-    settings = Settings(architecture, episodes=4096, steps=500)
-    market, generator = Market.from_bars(generate(BARS, 0), settings), gpu.generator(0)
-    weights = initial_weights(architecture, generator).bfloat16()
-    randomness = RandomInputs.draw(settings, range(WARM_UP, BARS - settings.steps), generator)
-    episodes = Episodes.empty(architecture, settings.episodes, settings.steps)
+def time_collector(settings, *, peers):
+    architecture = settings.architecture
+    market = Market.from_bars(generate(BARS, 0), settings)
+    agent = new_agent(settings, gpu.generator(0))
+    rollout = agent.plan(settings.total_rounds, range(WARM_UP, BARS - settings.steps))
 
-    def fused(variant):
-        collector = Collector(kernels.Kernels(architecture, [variant]), market, settings)
-        return lambda: collector.collect(weights, randomness, EPSILON, episodes)
+    def fused(variants, *, tuned=False):
+        collector = Collector(kernels.Kernels(architecture, variants), market)
+        if tuned:
+            tuning = collector.tune(agent.weights, rollout)
+            print(f"\n{tuning!r}, in {tuning.seconds:.1f} s")
+        return lambda: collector.collect(agent.weights, rollout)
 
     def eager():
-        return eager_rollout.rollout(market, settings, weights, randomness, EPSILON)
+        peer = getattr(eager_rollout, architecture.algorithm)
+        return peer(market, settings, agent.weights, rollout.randomness)
 
-    chosen = kernels.Kernels(architecture).variant
-    variants = [variant for variant in kernels.VARIANTS if variant.name in (chosen, "float4")]
-    contenders = {f"collector, {variant.name}": fused(variant) for variant in variants}
-    eager_episodes = eager()
-    with cukiln.capture() as graph:
-        eager()
-    contenders |= {"eager PyTorch": eager, "the same, replayed as a graph": graph.replay}
+    contenders = {"tuned": fused(kernels.VARIANTS, tuned=True), "untuned": fused(kernels.VARIANTS)}
+    if peers:
+        contenders["untuned, with float4 loads"] = fused([kernels.FLOAT4])
+        actions, estimates = eager()
+        with cukiln.capture() as graph:
+            eager()
+        contenders |= {"eager PyTorch": eager, "the same, replayed as a graph": graph.replay}
     torch.cuda.synchronize()
     times = interleave(contenders, 7, measure=seconds_until_done)
-    medians = report(f"4,096 episodes of 500 steps, {architecture}", times, "ms", 1e3)
-
-    # PyTorch rounds a layer three times and the kernel once, which settles near ties differently.
-    same = (eager_episodes.actions == episodes.actions).float().mean().item()
-    gap = (eager_episodes.returns - episodes.returns).abs().median().item()
-    print(f"  {same:.1%} of the actions are the same, and the median return is {gap:.1e} apart")
-    limit("both play the same episodes", same > 0.9)
-    limit(
-        "10 times as fast as eager",
-        medians["eager PyTorch"] >= 10 * medians[f"collector, {chosen}"],
+    medians = report(
+        f"{settings.episodes:,} episodes of 500 steps, {architecture}", times, "ms", 1e3
     )
+    if not peers:
+        return
+
+    # PyTorch's sums round differently from the kernel's, which settles some near ties otherwise.
+    own_estimates = getattr(rollout.estimates, MAIN_ESTIMATES[architecture.algorithm])
+    same = (actions == rollout.episodes.actions).float().mean().item()
+    gap = (estimates - own_estimates).abs().median().item()
+    print(f"  {same:.1%} of the actions are the same, and the median estimate is {gap:.1e} apart")
+    limit("both play the same episodes", same > 0.9 and gap < 0.01)
+    limit("tuned, 10 times as fast as eager", medians["eager PyTorch"] >= 10 * medians["tuned"])
 
 
 if __name__ == "__main__":
     print(cukiln.device().name)
     time_compile()
-    for architecture in NETWORKS:
-        time_collector(architecture)
+    for defaults in ALGORITHMS.values():
+        time_collector(defaults, peers=False)
+        for flags in NETWORKS:
+            time_collector(defaults.with_flags({"episodes": 4096, **flags}), peers=True)

@@ -2,8 +2,8 @@
 # Builds cukiln, then runs the GPU tests and the benchmarks, with no network.
 #
 #   scripts/on_gpu.sh [tests] [launch] [function] [start] [hit] [compile] [leaks] [inspect]
-#                     [tiers] [matrix] [graph] [cupy_dropin] [doctor] [real_files] [trading] [study]
-#                     [timer] [tune] [sanitize] [sanitize_faults]
+#                     [tiers] [matrix] [graph] [cupy_dropin] [doctor] [real_files] [trading] [books]
+#                     [study] [timer] [tune] [sanitize] [sanitize_faults]
 #
 # The default is all of them.
 #
@@ -22,7 +22,7 @@ install=(timeout 120 python3 -m pip install --quiet --no-index --no-deps --upgra
 "${install[@]}" --no-build-isolation . || exit
 
 [ $# -gt 0 ] || set -- tests launch function start hit compile leaks inspect tiers matrix \
-    graph cupy_dropin doctor real_files trading study timer tune sanitize sanitize_faults
+    graph cupy_dropin doctor real_files trading books study timer tune sanitize sanitize_faults
 status=0
 for step; do
     if [ "$step" = tests ]; then
@@ -31,7 +31,10 @@ for step; do
             python3 -m pytest -q -n 6 -m gpu --tb=short tests/{gpu,functions,sanitizer,tuning} ||
                 status=1
     elif [ "$step" = study ]; then
-        timeout 300 python3 examples/trading/run.py study --out "$site/study" || status=1
+        for flags in --algorithm={dqn,ppo}\ --curiosity={0,0.1}; do
+            timeout 300 python3 examples/trading/run.py study $flags --out "$site/study $flags" ||
+                status=1
+        done
     else
         timeout 400 python3 -m "benchmarks.$step" || status=1
     fi

@@ -1,72 +1,45 @@
-"""A network's shape, and where each of its numbers lies. cuda/shapes.cuh has the same layout."""
+"""What an agent sees and chooses, and the size of its network. Each algorithm adds its own head."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from typing import ClassVar
 
 from trading.errors import InputError
-from trading.features import FLOW_FEATURES, MARKET_FEATURES
+from trading.features import BOOK_FEATURES, FLOW_FEATURES, MARKET_FEATURES
+from trading.flags import check_ranges, number, switch
+from trading.layout import FRAGMENT, Layout, round_up
 
 PORTFOLIO_FEATURES = 3
 LEVELS, ORDER_TYPES = 5, 2
-VALUE_LIMIT = 10  # the atoms run from minus this to this
-_FRAGMENT = 16  # a side of the tensor cores' product
-_SKEW = 8  # added to a row, so that rows start in different banks of shared memory
 
 
-@dataclass(frozen=True)
-class Layer:
-    """One layer's sizes, and its offsets in the weights, the biases and the noise.
-
-    In the weights, each output has a row: its means and its noise scales, each `depth` long.
-    """
-
-    inputs: int
-    outputs: int
-    first_weight: int = 0
-    first_bias: int = 0
-    first_noise: int = 0
-
-    @property
-    def depth(self) -> int:
-        return _round_up(self.inputs, _FRAGMENT)
-
-    @property
-    def row(self) -> int:
-        return 2 * self.depth + _SKEW
-
-    def followed_by(self, width: int) -> "Layer":
-        """Returns the next layer, which has `width` outputs."""
-        return Layer(
-            self.outputs,
-            width,
-            self.first_weight + self.outputs * self.row,
-            self.first_bias + 2 * self.outputs,
-            self.first_noise + self.inputs + self.outputs,
-        )
-
-
-@dataclass(frozen=True)
-class Architecture:
+@dataclass(frozen=True, kw_only=True)
+class Architecture(ABC):
     """A network's sizes and options. The kernels are specialised for each distinct one."""
 
-    hidden: int = 128
-    atoms: int = 51
-    branching: bool = False
-    order_flow: bool = False
+    algorithm: ClassVar[str]
+
+    hidden: int = number(128, FRAGMENT, 2**12, f"Units in a layer: a multiple of {FRAGMENT}.")
+    branching: bool = switch("Also choose between market and limit orders.")
+    order_flow: bool = switch("Add the order-flow features to the state.")
+    order_book: bool = False  # whether those include the features that only order books give
 
     def __post_init__(self) -> None:
-        if self.hidden < 1 or self.hidden % _FRAGMENT:
-            raise InputError(f"--hidden must be a multiple of {_FRAGMENT}, not {self.hidden}")
-        if self.atoms < 2:
-            raise InputError(f"--atoms must be at least 2, not {self.atoms}")
+        check_ranges(self)
+        if self.hidden % FRAGMENT:
+            raise InputError(f"--hidden must be a multiple of {FRAGMENT}, not {self.hidden}")
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout: ...
 
     @property
     def flow_features(self) -> int:
-        return FLOW_FEATURES if self.order_flow else 0
+        return self.order_flow * FLOW_FEATURES + self.order_book * BOOK_FEATURES
 
     @property
     def state_width(self) -> int:
-        return _round_up(MARKET_FEATURES + PORTFOLIO_FEATURES + self.flow_features, 8)
+        return round_up(MARKET_FEATURES + PORTFOLIO_FEATURES + self.flow_features, 8)
 
     @property
     def branches(self) -> tuple[int, ...]:
@@ -77,22 +50,6 @@ class Architecture:
     def actions(self) -> int:
         return LEVELS * ORDER_TYPES if self.branching else LEVELS
 
-    @cached_property
-    def layers(self) -> tuple[Layer, Layer, Layer]:
-        first = Layer(self.state_width, self.hidden)
-        second = first.followed_by(self.hidden)
-        return first, second, second.followed_by((1 + sum(self.branches)) * self.atoms)
-
-    @property
-    def weight_count(self) -> int:
-        """The length of the weights: every layer's rows, and then every layer's biases."""
-        end = self.layers[-1].followed_by(0)
-        return end.first_weight + end.first_bias
-
-    @property
-    def noise_count(self) -> int:
-        return self.layers[-1].followed_by(0).first_noise
-
     @property
     def defines(self) -> dict[str, int]:
         return {
@@ -101,11 +58,7 @@ class Architecture:
             "PORTFOLIO_DIM": PORTFOLIO_FEATURES,
             "FLOW_DIM": self.flow_features,
             "HIDDEN": self.hidden,
-            "ATOMS": self.atoms,
-            "VALUE_LIMIT": VALUE_LIMIT,
+            "HEAD_DIM": self.layout.outputs,
+            "NOISY": int(self.layout.noisy),
             "BRANCHES": len(self.branches),
         }
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple

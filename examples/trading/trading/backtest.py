@@ -1,5 +1,7 @@
 """Trades a fold's windows side by side, as one CUDA graph."""
 
+from dataclasses import dataclass
+
 import torch
 
 import cukiln
@@ -9,6 +11,20 @@ from trading.market import Market
 from trading.results import Evaluation, Metrics
 
 
+@dataclass(frozen=True)
+class Windows:
+    """The kernels' struct `Windows`. Each tensor has a row for each window."""
+
+    starts: torch.Tensor
+    accounts: torch.Tensor
+    states: torch.Tensor
+    actions: torch.Tensor
+    exposures: torch.Tensor
+    returns: torch.Tensor
+    count: int
+    steps: int
+
+
 class Backtest:
     """A backtest of a fixed number of windows, captured once and run for any starting bars.
 
@@ -16,19 +32,21 @@ class Backtest:
     """
 
     def __init__(
-        self, kernels: Kernels, market: Market, weights: torch.Tensor, windows: int, steps: int
+        self, kernels: Kernels, market: Market, weights: torch.Tensor, count: int, steps: int
     ) -> None:
         self._kernels, self._market, self._weights = kernels, market, weights
-        self._windows, self._steps = windows, steps
-        self._measure = configure_metrics(windows)
-
-        self._starts = gpu.empty(windows, dtype=torch.int32)
-        self._accounts = gpu.empty(windows, kernels.account_bytes, dtype=torch.uint8)
-        self._states = gpu.empty(windows, kernels.architecture.state_width, dtype=torch.bfloat16)
-        self._actions = gpu.empty(windows, steps, dtype=torch.uint8)
-        self._exposures, self._returns = gpu.empty(windows, steps), gpu.empty(windows, steps)
-        self._table = gpu.empty(windows, len(Metrics._fields), dtype=torch.float64)
-
+        self._windows = Windows(
+            starts=gpu.empty(count, dtype=torch.int32),
+            accounts=gpu.empty(count, kernels.account_bytes, dtype=torch.uint8),
+            states=gpu.empty(count, kernels.architecture.state_width, dtype=torch.bfloat16),
+            actions=gpu.empty(count, steps, dtype=torch.uint8),
+            exposures=gpu.empty(count, steps),
+            returns=gpu.empty(count, steps),
+            count=count,
+            steps=steps,
+        )
+        self._table = gpu.empty(count, len(Metrics._fields), dtype=torch.float64)
+        self._measure = configure_metrics(count)
         with cukiln.capture() as self._graph:
             self._launch(use_policy=True)
 
@@ -41,33 +59,33 @@ class Backtest:
     def run_actions(self, starts: range, actions: torch.Tensor) -> Evaluation:
         """Trades a baseline's fixed actions, through the same fills and metrics as the policy's."""
         self._set_starts(starts)
-        self._actions.copy_(actions)
+        self._windows.actions.copy_(actions)
         self._launch(use_policy=False)
         return self._download()
 
     def _set_starts(self, starts: range) -> None:
-        bars = len(self._market.moves)
-        if len(starts) != self._windows or min(starts) < 0 or max(starts) + self._steps >= bars:
-            raise ValueError(f"{starts} is not {self._windows} windows within {bars} bars")
-        self._starts.copy_(torch.tensor(starts))
+        bars, count, steps = len(self._market.moves), self._windows.count, self._windows.steps
+        if len(starts) != count or min(starts) < 0 or max(starts) + steps >= bars:
+            raise ValueError(f"{starts} is not {count} windows within {bars} bars")
+        self._windows.starts.copy_(torch.tensor(starts))
 
     def _launch(self, *, use_policy: bool) -> None:
-        market, windows, steps = self._market, self._windows, self._steps
+        market, windows = self._market, self._windows
         open_accounts, gather, forward, trade = (
-            self._kernels.configure(name, windows)
+            self._kernels.configure(name, windows.count)
             for name in ("open_accounts", "gather", "forward", "trade")
         )
-        accounts = {"starts": self._starts, "accounts": self._accounts, "windows": windows}
-        history = {"actions": self._actions, "exposures": self._exposures, "returns": self._returns}
-
-        open_accounts(market.volatility, windows, self._accounts)
-        for step in range(steps):
+        open_accounts(market, windows)
+        for step in range(windows.steps):
             if use_policy:
-                gather(step=step, states=self._states, **market.state_arguments, **accounts)
-                forward(self._weights, self._states, windows, steps, step, self._actions)
-            trade(step=step, steps=steps, **market.fill_arguments, **accounts, **history)
-        self._measure(steps=steps, metrics=self._table, **history)
+                gather(market, windows, step)
+                forward(self._weights, windows, step)
+            trade(market, windows, step)
+        self._measure(
+            windows.returns, windows.actions, windows.exposures, windows.steps, self._table
+        )
 
     def _download(self) -> Evaluation:
-        tensors = self._table, self._actions, self._exposures, self._returns
+        windows = self._windows
+        tensors = self._table, windows.actions, windows.exposures, windows.returns
         return Evaluation(*(tensor.cpu().numpy() for tensor in tensors))

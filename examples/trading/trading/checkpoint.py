@@ -4,7 +4,6 @@ import hashlib
 import io
 import pickle
 import zipfile
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,14 @@ import torch
 
 from trading.bars import Bars
 from trading.errors import InputError
+from trading.flags import flag
 from trading.output import atomic_write
-from trading.settings import Settings, flag
+from trading.settings import Settings
 from trading.trainer import Trainer
 
-FORMAT = 1
-# These may change on restoring, as they are the cures for a collapse.
-_ADJUSTABLE = ("learning_rate", "target_rate", "epsilon_floor")
+FORMAT = 2
+# Format 1 lacks these settings, and each round's `model_error`. It is otherwise the same.
+_FORMAT_1_SETTINGS = {"algorithm": "dqn", "curiosity": 0.0}
 
 
 class Checkpoints:
@@ -29,12 +29,11 @@ class Checkpoints:
     """
 
     def __init__(self, bars: Bars, settings: Settings, origin: dict[str, Any]) -> None:
-        flags = asdict(settings)
-        self._settings = flags.pop("architecture") | flags
+        self._flags, self._adjustable = settings.flags, settings.rates
         self._bars_digest, self._origin = _digest(bars), origin
 
     def save(self, trainer: Trainer, path: Path) -> None:
-        metadata = {"settings": self._settings, "origin": self._origin, "bars": self._bars_digest}
+        metadata = {"settings": self._flags, "origin": self._origin, "bars": self._bars_digest}
         packed = io.BytesIO()  # PyTorch's own writer reports a full disk without naming it
         torch.save({"format": FORMAT, **metadata, "trainer": trainer.state()}, packed)
         with atomic_write(path) as file:
@@ -44,9 +43,10 @@ class Checkpoints:
         saved = _read(path)
         finished = len(saved["trainer"]["rounds"]) == trainer.settings.total_rounds
         changes = [
-            f"{flag(name)} {before}, not {self._settings[name]}"
-            for name, before in saved["settings"].items()
-            if before != self._settings[name] and (finished or name not in _ADJUSTABLE)
+            f"{flag(name)} {before}, not {now}"
+            for name, now in self._flags.items()
+            if (before := saved["settings"].get(name, now)) != now
+            and (finished or name not in self._adjustable)
         ]
         if changes:
             ended = " to its end" if finished else ""
@@ -72,14 +72,15 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError):
         raise InputError(f"{path} is damaged, or is no checkpoint.") from None
-    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
-        raise InputError(f"{path} is no checkpoint of format {FORMAT}.")
+    if not isinstance(saved, dict) or saved.get("format") not in (1, FORMAT):
+        raise InputError(f"{path} is no checkpoint of format 1 or {FORMAT}.")
+    if saved["format"] == 1:
+        saved["settings"] |= _FORMAT_1_SETTINGS
     return saved
 
 
 def _digest(bars: Bars) -> str:
     digest = hashlib.sha256()
-    flow = vars(bars.flow).values() if bars.flow else ()
-    for column in (bars.open, bars.high, bars.low, bars.close, bars.volume, *flow):
+    for column in bars.columns():
         digest.update(column.tobytes())
     return digest.hexdigest()

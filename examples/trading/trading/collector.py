@@ -1,78 +1,68 @@
-"""Rolls out a batch of episodes in one launch."""
+"""Plays a batch of episodes in one launch, for any algorithm."""
 
 from typing import Any, NamedTuple
 
 import torch
 
+import cukiln
 from trading import gpu
-from trading.architecture import Architecture
-from trading.kernels import Kernels
+from trading.episodes import Episodes
+from trading.kernels import Kernels, tunable_collector
 from trading.market import Market
-from trading.network import noise_from
 from trading.settings import Settings
 
 
-class Episodes(NamedTuple):
-    """The collector's output: tensors with a row for each episode.
+class Rollout(NamedTuple):
+    """What the kernel `collect` takes from an agent. Each member is one of its structs.
 
-    `states` has one step more than the others, and `returns` are the n-step returns.
+    Attributes:
+        randomness: All that is random. Given this, any implementation plays the same episodes.
+        episodes: Where the episodes go.
+        estimates: Where the algorithm's own results go, and the numbers that define those.
     """
 
-    states: torch.Tensor
-    actions: torch.Tensor
-    rewards: torch.Tensor
-    returns: torch.Tensor
-
-    @classmethod
-    def empty(cls, architecture: Architecture, count: int, steps: int) -> "Episodes":
-        states = gpu.empty(count, steps + 1, architecture.state_width, dtype=torch.bfloat16)
-        actions = gpu.empty(count, steps, dtype=torch.uint8)
-        return cls(states, actions, gpu.empty(count, steps), gpu.empty(count, steps))
-
-
-class RandomInputs(NamedTuple):
-    """All that is random in a rollout. Given these, any implementation plays the same episodes."""
-
-    starts: torch.Tensor
-    noise: torch.Tensor
-    draws: torch.Tensor
-
-    @classmethod
-    def draw(cls, settings: Settings, starts: range, generator: torch.Generator) -> "RandomInputs":
-        architecture, count = settings.architecture, settings.episodes
-        options: dict[str, Any] = {"generator": generator, "device": generator.device}
-        return cls(
-            torch.randint(starts.start, starts.stop, (count,), dtype=torch.int32, **options),
-            noise_from(torch.randn(count, architecture.noise_count, **options).bfloat16()),
-            torch.rand(count, settings.steps, len(architecture.branches), **options),
-        )
+    randomness: Any
+    episodes: Episodes
+    estimates: Any
 
 
 class Collector:
-    def __init__(self, kernels: Kernels, market: Market, settings: Settings) -> None:
-        self._launch = kernels.configure("collect", settings.episodes)
-        self._fixed_arguments = market.state_arguments | market.fill_arguments
-        for name in ("episodes", "steps", "n_step", "discount"):
-            self._fixed_arguments[name] = getattr(settings, name)
+    """Runs `collect` in the default launch shape, or after `tune` in the fastest."""
 
-    def collect(
-        self,
-        weights: torch.Tensor,
-        randomness: RandomInputs,
-        epsilon: float,
-        into: Episodes,
-        values: torch.Tensor | None = None,
-    ) -> None:
-        """Plays a batch of episodes, and writes them to `into`.
+    def __init__(self, kernels: Kernels, market: Market) -> None:
+        self._kernels, self._market = kernels, market
+        self._tuned: cukiln.TunedKernel | None = None
 
-        `values`, if given, gets each step's Q-values. The weights are read in place. cukiln refuses
-        any but bfloat16 ones of the right length, and states of another width.
+    def collect(self, weights: torch.Tensor, rollout: Rollout) -> None:
+        """Plays the episodes, and fills in the rollout.
+
+        The weights are read in place. cukiln refuses any but bfloat16 ones of the right length, and
+        states of another width.
         """
-        self._launch(
-            weights=weights,
-            epsilon=epsilon,
-            values=values,
-            **randomness._asdict(),
-            **into._asdict(),
-            **self._fixed_arguments,
-        )
+        count, steps = rollout.episodes.actions.shape
+        launch = self._tuned or self._kernels.configure("collect", count)
+        launch(weights, self._market, count, steps, *rollout)
+
+    def reestimate(self, rollout: Rollout) -> None:
+        """Brings the rollout's estimates up to date with its rewards."""
+        count, steps = (rewards := rollout.episodes.rewards).shape
+        self._kernels.configure("reestimate", count)(count, steps, rewards, rollout.estimates)
+
+    def tune(self, weights: torch.Tensor, rollout: Rollout) -> cukiln.Tuning:
+        """Finds the fastest launch shape for this many episodes, and uses it from now on."""
+        tuned = tunable_collector(self._kernels.architecture, self._kernels.variants)
+        tuning = tuned.search(weights, self._market, *rollout.episodes.actions.shape, *rollout)
+        self._tuned = tuned
+        return tuning
+
+
+def draw_starts(settings: Settings, starts: range, generator: torch.Generator) -> torch.Tensor:
+    """Returns the first bar of each episode."""
+    first_bars = gpu.empty(settings.episodes, dtype=torch.int32)
+    return first_bars.random_(starts.start, starts.stop, generator=generator)
+
+
+def draw_uniform(settings: Settings, generator: torch.Generator) -> torch.Tensor:
+    """Returns a uniform number for each branch, at each step of each episode."""
+    draws = gpu.empty(settings.episodes, settings.steps, len(settings.architecture.branches))
+    return draws.uniform_(generator=generator)

@@ -24,5 +24,9 @@ def empty(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
     return torch.empty(shape, dtype=dtype, device=device())
 
 
+def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    return torch.zeros(shape, dtype=dtype, device=device())
+
+
 def generator(seed: int) -> torch.Generator:
     return torch.Generator(device()).manual_seed(seed)

@@ -15,6 +15,8 @@ from trading.settings import Settings
 
 @dataclass(frozen=True)
 class Market:
+    """The kernels take this as their struct `Market`, which has the same fields."""
+
     features: torch.Tensor
     flow: torch.Tensor | None
     moves: torch.Tensor
@@ -34,14 +36,3 @@ class Market:
         flow = upload(flow_features(bars)) if settings.architecture.order_flow else None
         features = upload(market_features(bars))
         return cls(features, flow, upload(moves), volatility, settings.spread, settings.fee)
-
-    @property
-    def state_arguments(self) -> dict[str, Any]:
-        """The arguments of a kernel that builds states."""
-        return {"features": self.features, "flow": self.flow, "volatility": self.volatility}
-
-    @property
-    def fill_arguments(self) -> dict[str, Any]:
-        """The arguments of a kernel that fills orders."""
-        costs = {"spread": self.spread, "fee": self.fee}
-        return {"moves": self.moves, "volatility": self.volatility, **costs}

@@ -10,7 +10,7 @@ from trading.results import Run
 from trading.settings import Settings
 
 _CURVES = {
-    "loss": "Loss, a KL divergence",
+    "loss": "Loss",
     "gradient": "Norm of the first layer's gradient",
     "reward": "Reward a step, while exploring",
     "sharpe": "Sharpe ratio of a bar, in the coming fold",
@@ -41,8 +41,9 @@ def equity(run: Run, settings: Settings, source: str) -> Figure:
 
 def learning(run: Run, settings: Settings) -> Figure:
     figure = Figure(figsize=(9, 6), layout="constrained")
-    for name, title in _CURVES.items():
-        axes = figure.add_subplot(2, 2, len(figure.axes) + 1, title=title, xlabel="Round")
+    curves = _CURVES | ({"model_error": "The forward model's error"} if settings.curiosity else {})
+    for index, (name, title) in enumerate(curves.items(), 1):
+        axes = figure.add_subplot((len(curves) + 1) // 2, 2, index, title=title, xlabel="Round")
         values = [getattr(round_, name) for round_ in run.rounds]
         axes.plot(range(1, len(values) + 1), values, marker=".")
         for fold in range(1, settings.folds):

@@ -50,13 +50,15 @@ def concatenate_folds(evaluations: Sequence[Evaluation]) -> Evaluation:
 class Round(NamedTuple):
     """One point of the learning curves.
 
-    `sharpe` is measured on the coming fold, and has no effect on training.
+    `reward` is the market's alone. `sharpe` is measured on the coming fold, and has no effect on
+    training. `model_error` is that of curiosity's forward model, or 0 if there is none.
     """
 
     loss: float
     gradient: float
     reward: float
     sharpe: float
+    model_error: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -17,9 +17,6 @@ from trading.results import Metrics
 from trading.score import Score, score
 from trading.settings import Settings
 
-# Sizes are few, since each pair is a compile. Rates are searched on a logarithmic scale.
-SIZES = {"hidden": (64, 128, 256), "atoms": (21, 51)}
-RATES = {"learning_rate": (1e-4, 1e-2), "target_rate": (0.01, 0.5), "epsilon_floor": (0.01, 0.3)}
 SWARM = 8
 _NO_SCORE = -1e6  # the swarm subtracts scores, so this must be finite
 
@@ -42,25 +39,25 @@ class Trial:
 
     @property
     def choices(self) -> dict[str, float]:
-        sizes = {name: getattr(self.settings.architecture, name) for name in SIZES}
-        return sizes | {name: getattr(self.settings, name) for name in RATES}
+        return {name: self.settings.flags[name] for name in self.settings.searched}
 
 
 def settings_at(position: Sequence[float], base: Settings) -> Settings:
     """Returns the settings that a particle's position stands for.
 
     The position is in the unit cube, which has an axis for each size and then for each rate.
+    Rates lie along theirs on a logarithmic scale.
     """
-    axes = dict(zip([*SIZES, *RATES], position, strict=True))
-    hidden, atoms = (
-        sizes[min(int(axes[name] * len(sizes)), len(sizes) - 1)] for name, sizes in SIZES.items()
-    )
-    changes: dict[str, object] = {
-        name: float(f"{math.exp(np.interp(axes[name], (0, 1), np.log(ends))):.2g}")
-        for name, ends in RATES.items()
+    axes = dict(zip(base.searched, position, strict=True))
+    sizes = {
+        name: choices[min(int(axes[name] * len(choices)), len(choices) - 1)]
+        for name, choices in base.sizes.items()
     }
-    changes["architecture"] = replace(base.architecture, hidden=hidden, atoms=atoms)
-    return replace(base, **changes)  # type: ignore[arg-type]
+    rates = {
+        name: float(f"{math.exp(np.interp(axes[name], (0, 1), np.log(ends))):.2g}")
+        for name, ends in base.rates.items()
+    }
+    return base.with_flags(sizes | rates)
 
 
 def search(
@@ -92,7 +89,7 @@ def search(
             return Trial(settings, needed, "collapsed")
         return Trial(settings, needed, "scored", score(metrics, settings.architecture.actions))
 
-    cube = Problem(n_var=len(SIZES) + len(RATES), n_obj=1, xl=0.0, xu=1.0)
+    cube = Problem(n_var=len(base.searched), n_obj=1, xl=0.0, xu=1.0)
     swarm = PSO(pop_size=SWARM).setup(cube, termination=NoTermination(), seed=base.seed)
     for remaining in range(trials, 0, -SWARM):
         particles = swarm.ask()

@@ -1,49 +1,60 @@
-"""The stored sample of format 1, on the CPU. tests/gpu/trading also goes on training from it."""
+"""The stored sample of each format, on the CPU. tests/gpu/trading also goes on training from them."""
 
-from dataclasses import asdict
-from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
-from support.pytorch import require_torch
-from support.trading import small
-from trading.architecture import Architecture
-from trading.bars import Bars
+import pytest
+from support.trading import SAMPLE_BARS, SAMPLE_FOLDER, SAMPLES, small
+from trading.errors import InputError
 from trading.results import Metrics, Round
 
-SAMPLE = Path(__file__).parents[2] / "data/trading-1.pt"
-ARCHITECTURE = Architecture(hidden=16, atoms=2)
-SETTINGS = small(ARCHITECTURE, rounds=1, episodes=2, steps=5, replay_rounds=1, batch=8)
+
+def restored_state(name, settings):
+    """A real trainer needs a GPU, so this one only keeps the state that the reader hands it."""
+    from trading.checkpoint import Checkpoints
+
+    state = {}
+    trainer = SimpleNamespace(settings=settings, restore=state.update)
+    Checkpoints(SAMPLE_BARS, settings, {}).restore(trainer, SAMPLE_FOLDER / name)
+    return state
 
 
-def test_checkpoint_of_format_1_opens_whole(monkeypatch):
-    require_torch()
+@pytest.mark.parametrize("name", SAMPLES)
+def test_stored_checkpoint_opens_whole(name, torch_on_cpu):
     import torch
     from trading import gpu
-    from trading.checkpoint import Checkpoints, stored_flags
-    from trading.learner import Learner
-    from trading.replay import Replay
+    from trading.agents import new_agent
+    from trading.checkpoint import stored_flags
+    from trading.curiosity import Curiosity
 
-    flags = asdict(SETTINGS)
-    assert stored_flags(SAMPLE) == flags.pop("architecture") | flags | {"data": "bars.csv"}
-
-    # A real trainer needs a GPU, so this one only keeps the state that the reader hands it.
-    state = {}
-    trainer = SimpleNamespace(settings=SETTINGS, restore=state.update)
-    close = 1000.0 + np.arange(600) ** 2 % 17
-    bars = Bars(close, close + 1, close - 1, close, close)
-    Checkpoints(bars, SETTINGS, {}).restore(trainer, SAMPLE)
-    assert list(state) == ["learner", "replay", "generator", "rounds", "traded"]
-    stored = torch.load(SAMPLE, map_location="cpu", weights_only=True)["trainer"]
+    path, settings = SAMPLE_FOLDER / name, SAMPLES[name]
+    assert stored_flags(path) == settings.flags | {"data": "bars.csv"}
+    state = restored_state(name, settings)
+    stored = torch.load(path, map_location="cpu", weights_only=True)["trainer"]
     torch.testing.assert_close(state, stored, rtol=0, atol=0)
 
     # Each part still has the layout that the example's own classes give it.
-    monkeypatch.setattr(gpu, "device", lambda: torch.device("cpu"))
-    learner = Learner(SETTINGS, gpu.generator(0))
-    learner.restore(state["learner"])
-    torch.testing.assert_close(learner.state(), stored["learner"], rtol=0, atol=0)
-    for tensor, saved in zip(Replay(SETTINGS).tensors(), state["replay"], strict=True):
-        assert (tensor.dtype, tensor.shape) == (saved.dtype, saved.shape)
-    assert [len(round_) for round_ in state["rounds"]] == [len(Round._fields)]
-    ((table, *_),) = state["traded"]
+    agent = new_agent(settings, gpu.generator(0))
+    agent.restore(state)
+    parts = agent.state()
+    if settings.curiosity:
+        curiosity = Curiosity(settings)
+        on_cpu = {"generator": curiosity.state()["generator"]}  # a GPU's has another size
+        curiosity.restore(state["curiosity"] | on_cpu)
+        parts["curiosity"] = curiosity.state() | {"generator": state["curiosity"]["generator"]}
+    assert stored.keys() - parts.keys() == {"generator", "rounds", "traded"}
+    torch.testing.assert_close(parts, {key: stored[key] for key in parts}, rtol=0, atol=0)
+    (round_,), ((table, *_),) = state["rounds"], state["traded"]
+    assert (Round(*round_).model_error > 0) == (settings.curiosity > 0)
     assert table.shape == (2, len(Metrics._fields))
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"algorithm": "ppo"}, "--algorithm dqn, not ppo"),
+        ({"curiosity": 1}, "--curiosity 0.0, not 1"),
+    ],
+)
+def test_format_1_is_dqn_with_no_curiosity(flags, words, torch_on_cpu):
+    with pytest.raises(InputError, match=words):
+        restored_state("trading-1.pt", small(**SAMPLES["trading-1.pt"].flags | flags))

@@ -6,10 +6,13 @@ import pandas as pd
 import pytest
 from support.examples import failure, run
 from support.trading import FOLDER
-from trading.architecture import Architecture
 from trading.cli.app import main
-from trading.cli.device import prepare
+from trading.cli.device import prepare, report_tuning
+from trading.dqn.settings import DqnArchitecture
 from trading.errors import InputError
+from trading.ppo.settings import PpoArchitecture
+
+import cukiln
 
 
 @pytest.fixture
@@ -42,6 +45,18 @@ def refusal(tmp_path, monkeypatch, capsys):
         ("train --data=absent\x1b[2J.csv", r"absent\x1b[2J.csv"),
         ("train --resume=. --out=b", "takes no --out"),
         ("train --resume=bars.csv", "is a file"),
+        ("train --algorithm=a2c", "not one of 'dqn', 'ppo'"),
+        ("train --algorithm=PPO --atoms=21", "--atoms is for dqn, and not for ppo"),
+        ("train --entropy=0.1", "--entropy is for ppo, and not for dqn"),
+        ("train --algorithm=ppo --gae-lambda=2", "--gae-lambda must be from 0.0 to 1.0"),
+        ("train --curiosity=-1", "--curiosity must be from 0"),
+        ("train --bar-seconds=5", "--bar-seconds is for order books"),
+        ("train --data=bars.csv --bar-seconds=5", "--bar-seconds is for order books"),
+        ("train --data=. --bar-seconds=0", "--bar-seconds must be from"),
+        ("train --data=.", "this folder has no .dbn"),
+        ("train --data=absent.dbn", "absent.dbn: there is no such file"),
+        ("train --data=. --data=bars.csv", "bars.csv is no folder"),
+        ("search --algorithm=ppo --clip=0.1", "No such option"),
         ("train --rewind", "goes with --resume"),
         ("search --bars=4000", "only the first half"),
         ("search --hidden=64", "No such option"),
@@ -59,9 +74,23 @@ def test_no_gpu_is_an_error(refusal, command):
     assert status == 1 and "[driver-library-missing]" in message
 
 
-def test_network_past_shared_memory_is_an_unusable_flag(standin):
-    with pytest.raises(InputError, match="Lower --hidden or --atoms"):
-        prepare([Architecture(hidden=512)])
+@pytest.mark.parametrize(
+    ("architecture", "fix"),
+    [
+        (DqnArchitecture(hidden=512), "--hidden or --atoms."),
+        (PpoArchitecture(hidden=1024), "--hidden."),
+    ],
+)
+def test_network_past_shared_memory_is_an_unusable_flag(standin, architecture, fix):
+    with pytest.raises(InputError) as caught:
+        prepare([architecture])
+    assert str(caught.value).endswith(f"Lower {fix}")
+
+
+def test_failed_search_for_a_launch_shape_is_reported_and_ends_nothing(capsys):
+    report_tuning(cukiln.device)
+    message = capsys.readouterr().err
+    assert "Collector: untuned" in message and "[driver-library-missing]" in message
 
 
 def test_missing_pytorch_is_named(standin_library, tmp_path):

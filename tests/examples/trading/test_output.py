@@ -47,6 +47,11 @@ def test_plots_show_compounded_equity_and_each_round(tmp_path):
     assert (tmp_path / "learning.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_only_a_curious_run_plots_its_forward_model():
+    run = run_of(np.zeros((2, 2)), policy=0.1)
+    assert [len(plots.learning(run, small(curiosity=weight)).axes) for weight in (0, 1)] == [4, 5]
+
+
 def test_no_run_replaces_another(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [str(new_folder(None)) for _ in range(2)] == ["runs/1", "runs/2"]

@@ -2,13 +2,13 @@ import math
 
 import numpy as np
 import pytest
-from trading.architecture import Architecture
+from trading.algorithms import ALGORITHMS
+from trading.dqn.settings import DqnArchitecture, DqnSettings
 from trading.errors import GradientCollapse
 from trading.memory import estimate_bytes
 from trading.results import Metrics
 from trading.score import score
-from trading.search import RATES, SIZES, SWARM, search, settings_at
-from trading.settings import Settings
+from trading.search import SWARM, search, settings_at
 
 import cukiln
 
@@ -26,7 +26,7 @@ def best_at_a_thousandth(settings):
 
 def trials_of(count, base=None, **changes):
     arguments = {"memory_bytes": 2**40, "prepare": list, "evaluate": best_at_a_thousandth} | changes
-    return list(search(base or Settings(), count, bars=10_000, **arguments))
+    return list(search(base or DqnSettings(), count, bars=10_000, **arguments))
 
 
 @pytest.mark.parametrize("sharpe", [-0.2, 0, 0.2])
@@ -47,15 +47,23 @@ def test_idling_loses_to_breaking_even_and_activity_does_not_excuse_losses():
     assert churning.total < idle.total == 0 < even.total
 
 
-def test_corners_of_the_cube_are_the_ends_of_each_range():
-    base = Settings(Architecture(branching=True), batch=7)
-    for corner, end in ((0, 0), (1, -1)):
-        settings = settings_at([corner] * 5, base)
-        assert settings.architecture == Architecture(
-            *(sizes[end] for sizes in SIZES.values()), True
-        )
-        assert [getattr(settings, name) for name in RATES] == [ends[end] for ends in RATES.values()]
-        assert settings.batch == 7
+@pytest.mark.parametrize(
+    ("algorithm", "lowest", "highest"),
+    [
+        ("dqn", [64, 21, 1e-4, 0.01, 0.01], [256, 51, 1e-2, 0.5, 0.3]),
+        ("ppo", [64, 1e-4, 0.05, 1e-3], [256, 1e-2, 0.5, 0.1]),
+    ],
+)
+def test_corners_of_the_cube_are_the_ends_of_each_range(algorithm, lowest, highest):
+    base = ALGORITHMS[algorithm].with_flags({"branching": True, "batch": 7})
+    for corner, ends in enumerate((lowest, highest)):
+        settings = settings_at([corner] * len(ends), base)
+        assert settings.flags == base.flags | dict(zip(base.searched, ends, strict=True))
+
+
+def test_ppo_is_searched_by_its_own_settings():
+    (trial,) = trials_of(1, ALGORITHMS["ppo"])
+    assert list(trial.choices) == ["hidden", "learning_rate", "clip", "entropy"]
 
 
 @pytest.mark.parametrize("count", [1, 2, SWARM - 1, SWARM, SWARM + 1, 3 * SWARM + 5])
@@ -74,11 +82,11 @@ def test_swarm_gathers_at_the_best_rate_and_repeats_with_its_seed():
     distances = [-trial.score.sharpe for trial in trials]
     assert np.median(distances[-SWARM:]) < np.median(distances[:SWARM]) / 3
     assert trials == trials_of(8 * SWARM)
-    assert trials[0].choices != trials_of(1, Settings(seed=1))[0].choices
+    assert trials[0].choices != trials_of(1, DqnSettings(seed=1))[0].choices
 
 
 def test_trial_that_does_not_fit_is_neither_compiled_nor_run():
-    limit, prepared, run = estimate_bytes(Settings(Architecture(128, 21)), 10_000), [], []
+    limit, prepared, run = estimate_bytes(DqnSettings(DqnArchitecture(atoms=21)), 10_000), [], []
     evaluate = lambda settings: run.append(settings.architecture) or metrics()  # noqa: E731
     trials = trials_of(20, memory_bytes=limit, prepare=prepared.extend, evaluate=evaluate)
     assert {trial.outcome for trial in trials} == {"scored", "pruned"}

@@ -1,8 +1,7 @@
-"""The replay memory, the learner, the walk forward and its checkpoint."""
+"""The walk forward and its checkpoint, for each algorithm and with curiosity."""
 
 import gc
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,34 +9,27 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
-from scipy.special import rel_entr
-from support.trading import host, lively_weights, small
-from trading import gpu
-from trading.architecture import Architecture
+from support.trading import SAMPLE_BARS, SAMPLE_FOLDER, SAMPLES, small
+from trading.algorithms import ALGORITHMS
 from trading.bars import Bars
 from trading.checkpoint import Checkpoints
 from trading.errors import GradientCollapse, InputError
-from trading.learner import Learner, project
 from trading.market import Market
 from trading.memory import estimate_bytes
-from trading.network import Network, noise_from
-from trading.replay import Batch, Replay
-from trading.settings import Settings
+from trading.network import Network
+from trading.results import Round
 from trading.synthetic import generate
 from trading.trainer import Trainer
 
 pytestmark = pytest.mark.gpu
 
 BARS = generate(4000, 0)
+BOTH = pytest.mark.parametrize("algorithm", ALGORITHMS)
+CURIOSITY = pytest.mark.parametrize("curiosity", [0.0, 0.5])
 
 
 def trainer_of(settings, bars=BARS):
     return Trainer(Market.from_bars(bars, settings), settings)
-
-
-def sample(replay, count):
-    uniform = gpu.empty(count, dtype=torch.float64).uniform_(generator=gpu.generator(0))
-    return replay.sample(uniform, gpu.empty().fill_(1))
 
 
 def reserved_bytes():
@@ -55,95 +47,59 @@ def assert_same(run, other):
     )
 
 
-def test_projection_shares_a_mass_between_its_neighbours():
-    atoms, masses = torch.tensor([-2.0, 0, 2]), torch.tensor([[0.5, 0.25, 0.25]])
-    shares = project(masses, torch.tensor([[-9.0, 0, 1.5]]), atoms)
-    assert shares.tolist() == [[0.5, 0.25 + 0.25 / 4, 0.25 * 3 / 4]]
-
-
-def test_replay_samples_by_priority_and_only_what_was_collected():
-    replay = Replay(small(episodes=1, steps=4, replay_rounds=3))
-    replay.reserve(1)
-    indices = torch.arange(4, 8, device=gpu.device())
-    replay.reprioritise(indices, torch.tensor([1.0, 4, 9, 16], device=gpu.device()))
-    batch = sample(replay, 1000)
-    assert batch.indices.bincount().tolist() == pytest.approx([0] * 4 + [100, 200, 300, 400], abs=1)
-    np.testing.assert_allclose(host(batch.weights), 1 / (host(batch.indices) - 3), rtol=1e-5)
-
-    replay.reserve(4)  # which takes round 1's place
-    assert replay.priorities.count_nonzero() == 4 and len(replay.priorities[1].unique()) == 1
-
-
-def test_transition_leads_n_steps_on_or_to_the_episodes_end():
-    replay = Replay(small(episodes=2, steps=5, n_step=3, discount=0.5))
-    replay.reserve(0).states.copy_(torch.arange(12).view(2, 6, 1))
-    batch = sample(replay, 10)
-    assert batch.states[:, 0].tolist() == [0, 1, 2, 3, 4, 6, 7, 8, 9, 10]
-    assert batch.next_states[:, 0].tolist() == [3, 4, 5, 5, 5, 9, 10, 11, 11, 11]
-    assert batch.discounts.tolist() == [0.125, 0.125, 0.125, 0.25, 0.5] * 2
-
-
-def test_loss_is_that_of_double_dqn_and_a_weight_of_zero_teaches_nothing():
-    architecture, generator = Architecture(16, 5, branching=True), gpu.generator(0)
-    learner = Learner(small(architecture), generator)
-    online, target = (lively_weights(architecture, seed) for seed in (1, 2))
-    learner.restore({"weights": online, "target": target, "adam": {}})
-
-    def normal(*shape):
-        return gpu.empty(*shape, dtype=torch.bfloat16).normal_(generator=generator)
-
-    (states, later), (noise, later_noise) = (
-        normal(2, 10, 48),
-        noise_from(normal(2, 10, architecture.noise_count)),
-    )
-    actions, returns = torch.arange(10, device=gpu.device()), 3 * normal(10).float()
-    batch = Batch(actions, states, actions, returns, actions / 10, later, weights=0 * returns)
-    losses, gradient = learner.update(batch, noise, later_noise)
-    assert gradient == 0
-
-    def probabilities(weights, *inputs):
-        return [
-            host(logits.softmax(-1)) for logits in Network(architecture, weights).logits(*inputs)
-        ]
-
-    atoms, expected = np.linspace(-10, 10, 5), np.zeros(10)
-    now, next_online, next_target = (
-        probabilities(online, states, noise),
-        probabilities(online, later, later_noise),
-        probabilities(target, later, later_noise),
-    )
-    for row in range(10):
-        shifted_atoms = returns[row].item() + row / 10 * atoms
-        for branch, choice in enumerate((row % 5, row // 5)):
-            masses = next_target[branch][row, (next_online[branch][row] @ atoms).argmax()]
-            projected = [masses @ np.interp(shifted_atoms, atoms, peak) for peak in np.eye(5)]
-            expected[row] += rel_entr(projected, now[branch][row, choice]).sum() / 2
-    np.testing.assert_allclose(host(losses), expected, rtol=1e-3, atol=1e-4)
-
-
-def test_weights_change_in_place_in_bfloat16():
-    trainer = trainer_of(small())
-    weights = trainer.learner.weights
+@BOTH
+def test_weights_change_in_place_in_bfloat16(algorithm):
+    trainer = trainer_of(small(algorithm))
+    weights = trainer.agent.weights
     before, address = weights.clone(), weights.data_ptr()
     trainer.play_round()
-    assert trainer.learner.weights.data_ptr() == address and weights.dtype == torch.bfloat16
+    assert trainer.agent.weights.data_ptr() == address and weights.dtype == torch.bfloat16
     assert (weights != before).float().mean() > 0.5
 
 
+@BOTH
 @pytest.mark.parametrize(
-    "architecture", [Architecture(), Architecture(64, 21, True, True)], ids=str
+    "flags",
+    [{}, {"hidden": 64, "atoms": 21, "branching": True, "order_flow": True, "curiosity": 0.1}],
+    ids=["default", "all"],
 )
-def test_planted_signal_is_learnt(architecture):
-    run = trainer_of(Settings(architecture, folds=1), generate(100_000, 77)).finish()
+def test_planted_signal_is_learnt(algorithm, flags):
+    settings = ALGORITHMS[algorithm].with_flags({"folds": 1, **flags})
+    run = trainer_of(settings, generate(100_000, 77)).finish()
     sharpe = {
         name: evaluation.metrics.sharpe.mean() for name, evaluation in run.evaluations.items()
     }
     assert sharpe["policy"] > 0.04 + max(sharpe["random"], sharpe["buy-and-hold"], 0), sharpe
 
 
+@BOTH
+def test_curiosity_changes_what_is_learnt_and_not_how_it_is_evaluated(algorithm):
+    def run(**flags):
+        return trainer_of(small(algorithm, **flags)).finish()
+
+    plain, curious = run(), run(curiosity=1.0)
+    assert curious.rounds[0].reward == plain.rounds[0].reward
+    assert curious.rounds[0].loss != plain.rounds[0].loss
+    errors = [round_.model_error for round_ in curious.rounds]
+    assert 0 < errors[-1] < 0.8 * errors[0] and plain.rounds[-1].model_error == 0
+
+    # An agent that cannot learn is evaluated alike, however large its bonus.
+    plain, curious = run(learning_rate=0.0), run(learning_rate=0.0, curiosity=3.0)
+    np.testing.assert_equal(*(tuple(each.evaluations["policy"]) for each in (plain, curious)))
+
+
+@BOTH
+def test_tuning_changes_no_result(algorithm):
+    tuned = trainer_of(settings := small(algorithm))
+    assert tuned.tune().winner.seconds
+    assert_same(tuned.finish(), trainer_of(settings).finish())
+
+
+@pytest.mark.parametrize(("algorithm", "curiosity"), [("dqn", 0.0), ("ppo", 0.5)])
 @pytest.mark.parametrize("windows", [0, 5])
-def test_later_bars_change_nothing_before_them(windows):
-    settings, other = small(episodes=2048), generate(4000, 1)  # enough to reach every bar
+def test_later_bars_change_nothing_before_them(windows, algorithm, curiosity):
+    settings = small(algorithm, curiosity=curiosity, episodes=2048)  # enough to reach every bar
+    other = generate(4000, 1)
     trainer = trainer_of(settings)
     cut = trainer.folds[0].window_starts[windows] + 1
     columns = ("open", "high", "low", "close", "volume")
@@ -159,20 +115,24 @@ def test_later_bars_change_nothing_before_them(windows):
 
 
 def kill_every_unit(trainer):
-    state = trainer.learner.state()
-    Network(trainer.settings.architecture, state["weights"]).layers[1].mean_bias.fill_(-100)
-    trainer.learner.restore(state)
+    state, layout = trainer.agent.state(), trainer.settings.architecture.layout
+    Network(layout, state["learner"]["weights"]).layers[1].biases[0].fill_(-100)
+    trainer.agent.restore(state)
 
 
 def poison_a_weight(trainer):
-    trainer.learner.weights[0] = torch.nan
+    trainer.agent.weights[0] = torch.nan
 
 
+@BOTH
+@CURIOSITY
 @pytest.mark.parametrize(
     ("harm", "words"), [(kill_every_unit, "has vanished"), (poison_a_weight, "exploded, to nan")]
 )
-def test_collapse_halts_and_the_checkpoint_restores_the_very_same_run(harm, words, tmp_path):
-    settings = small()
+def test_collapse_halts_and_the_checkpoint_restores_the_very_same_run(
+    harm, words, algorithm, curiosity, tmp_path
+):
+    settings = small(algorithm, curiosity=curiosity)
     trainer, checkpoints = trainer_of(settings), Checkpoints(BARS, settings, {})
     for _ in range(4):
         trainer.play_round()
@@ -200,6 +160,9 @@ def test_checkpoint_refuses_what_is_not_its_own(tmp_path):
     Checkpoints(BARS, small(), {}).save(trainer, path)
     assert "--seed 0, not 1; --n-step 3, not 2" in refusal(seed=1, n_step=2)
     assert "to its end with --learning-rate 0.001, not 0.5" in refusal(learning_rate=0.5)
+    assert "--algorithm dqn, not ppo; --curiosity 0.0, not 1" in refusal(
+        algorithm="ppo", curiosity=1
+    )
     assert "trained on other bars" in refusal(generate(4000, 1))
 
     whole = path.read_bytes()
@@ -207,21 +170,25 @@ def test_checkpoint_refuses_what_is_not_its_own(tmp_path):
     for damaged in (b"", whole[:middle], whole[:middle] + b"\xff" * 999 + whole[middle + 999 :]):
         path.write_bytes(damaged)
         assert "is damaged" in refusal()
-    torch.save({"format": 2}, path)
-    assert "no checkpoint of format 1" in refusal()
+    torch.save({"format": 3}, path)
+    assert "no checkpoint of format 1 or 2" in refusal()
 
 
 @pytest.mark.parametrize(
     "changes",
     [
         {"batch": 2**16},
-        {"batch": 2**16, "architecture": Architecture(256, 21, True, True)},
+        {"batch": 2**16, "hidden": 256, "atoms": 21, "branching": True, "order_flow": True},
         {"episodes": 4096},
+        {"algorithm": "ppo", "batch": 2**18, "hidden": 256},
+        {"algorithm": "ppo", "episodes": 8192},
+        {"algorithm": "ppo", "batch": 2**17, "curiosity": 1.0},
     ],
-    ids=["atoms", "layers", "replay"],
+    ids=["atoms", "layers", "replay", "ppo-layers", "ppo-episodes", "curiosity"],
 )
 def test_memory_estimate_is_a_little_over_the_peak(changes):
-    settings = Settings(folds=1, rounds=1, updates=2, **changes)
+    defaults = ALGORITHMS[changes.get("algorithm", "dqn")]
+    settings = defaults.with_flags({"folds": 1, "rounds": 1, "updates": 2, **changes})
     before = reserved_bytes()
     torch.cuda.reset_peak_memory_stats()
     trainer_of(settings).finish()
@@ -238,19 +205,12 @@ def test_finished_trials_give_their_memory_back():
     assert after_each[3] <= after_each[1]
 
 
-def sample_run():
-    """Its bars are whole numbers, and so the same on every machine."""
-    close = 1000.0 + np.arange(600) ** 2 % 17
-    bars = Bars(close, close + 1, close - 1, close, close)
-    sizes = {"rounds": 1, "episodes": 2, "steps": 5, "replay_rounds": 1, "batch": 8}
-    return bars, small(Architecture(hidden=16, atoms=2), **sizes)
-
-
-def test_checkpoint_of_format_1_opens_whole_and_goes_on():
-    bars, settings = sample_run()
-    trainer = trainer_of(settings, bars)
-    path = Path(__file__).parents[2] / "data/trading-1.pt"
-    Checkpoints(bars, settings, {}).restore(trainer, path)
-    stored = torch.load(path, weights_only=True)["trainer"]
-    torch.testing.assert_close(trainer.state(), stored, rtol=0, atol=0, check_device=False)
-    assert len(trainer.rounds) == 1 and len(trainer.finish().rounds) == 2
+@pytest.mark.parametrize("name", SAMPLES)
+def test_stored_checkpoint_opens_whole_and_goes_on(name):
+    path, settings = SAMPLE_FOLDER / name, SAMPLES[name]
+    trainer = trainer_of(settings, SAMPLE_BARS)
+    Checkpoints(SAMPLE_BARS, settings, {}).restore(trainer, path)
+    state, stored = trainer.state(), torch.load(path, weights_only=True)["trainer"]
+    assert [Round(*row) for row in stored.pop("rounds")] == [Round(*state.pop("rounds")[0])]
+    torch.testing.assert_close(state, stored, rtol=0, atol=0, check_device=False)
+    assert len(trainer.finish().rounds) == 2

@@ -1,35 +1,56 @@
 """The flags that the commands share, and the bars and settings that they stand for."""
 
-from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from trading.architecture import Architecture
+from trading.algorithms import ALGORITHMS
 from trading.bars import Bars
+from trading.cli.source import OrderBooks, Source, source_of
 from trading.errors import InputError
-from trading.files import read_bars
-from trading.settings import Settings, flag, numeric_fields
-from trading.synthetic import generate
+from trading.flags import flag, flag_fields
+from trading.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 _PATH = click.Path(path_type=Path)
 
+# The flags that suit only one source of bars.
+_SOURCES = {"bars": "generated bars", "signal": "generated bars", "bar_seconds": "order books"}
+
+
+def _algorithms_with(name: str) -> list[str]:
+    return [algorithm for algorithm, settings in ALGORITHMS.items() if name in settings.flags]
+
+
+def _setting_options() -> Iterator[tuple[str, dict[str, Any]]]:
+    for settings in ALGORITHMS.values():
+        for name, field in (flag_fields(settings.architecture) | flag_fields(settings)).items():
+            owners = _algorithms_with(name)
+            only = f" Only for {' and '.join(owners)}." if len(owners) < len(ALGORITHMS) else ""
+            kind = {"is_flag": True} if field.default is False else {"default": field.default}
+            yield name, {"help": field.metadata["meaning"] + only, **kind}
+
+
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "data": {"type": _PATH, "help": "Bars in CSV or Parquet. The default is generated ones."},
+    "algorithm": {
+        "type": click.Choice(list(ALGORITHMS), case_sensitive=False),
+        "default": "dqn",
+        "help": "How the agent learns.",
+    },
+    "data": {
+        "type": _PATH,
+        "multiple": True,
+        "help": "Bars in CSV or Parquet. Or Databento's order books: a file or a folder, and then "
+        "it may be repeated. The default is generated bars.",
+    },
+    "bar_seconds": {"default": 1.0, "help": "The length of the bars made from order books."},
     "bars": {"default": 200_000, "help": "How many bars to generate."},
     "signal": {"default": 0.25, "help": "Their planted drift, over their noise. 0 is pure noise."},
     "out": {"type": _PATH, "help": "An empty folder for the results. The default is in runs/."},
-    "order_flow": {"is_flag": True, "help": "Add the order-flow features to the state."},
-    "branching": {"is_flag": True, "help": "Also choose between market and limit orders."},
-    "hidden": {"default": Architecture.hidden, "help": "Units in a layer: a multiple of 16."},
-    "atoms": {"default": Architecture.atoms, "help": "Returns in a C51 distribution."},
-    **{
-        field.name: {"default": field.default, "help": field.metadata["meaning"]}
-        for field in numeric_fields()
-    },
+    **dict(_setting_options()),
 }
 
 
@@ -54,48 +75,29 @@ class RunConfig:
     """What the shared flags ask for: the settings, the bars and the folder for the results."""
 
     settings: Settings
+    source: Source
     out: Path | None
-    data: Path | None
-    bar_count: int
-    signal: float
 
     @classmethod
     def from_flags(cls, flags: dict[str, Any]) -> "RunConfig":
-        def flags_for(kind: type) -> dict[str, Any]:
-            return {field.name: flags[field.name] for field in fields(kind) if field.name in flags}
+        algorithm, source = flags["algorithm"], source_of(flags)
+        for name in filter(was_typed, flags):
+            if name in _SOURCES and name not in source.origin:
+                raise InputError(f"{flag(name)} is for {_SOURCES[name]}, and not for {source}.")
+            if (owners := _algorithms_with(name)) and algorithm not in owners:
+                raise InputError(f"{flag(name)} is for {owners[0]}, and not for {algorithm}.")
 
-        for name in ("bars", "signal"):
-            if flags.get("data") and was_typed(name):
-                raise InputError(f"{flag(name)} is for generated bars, and not for --data.")
-        settings = Settings(Architecture(**flags_for(Architecture)), **flags_for(Settings))
-        data = Path(flags["data"]) if flags.get("data") else None
-        return cls(settings, flags["out"], data, flags["bars"], flags["signal"])
-
-    @property
-    def origin(self) -> dict[str, Any]:
-        """The flags that say where the bars come from."""
-        if self.data:
-            return {"data": str(self.data.absolute())}
-        return {"bars": self.bar_count, "signal": self.signal}
+        settings = ALGORITHMS[algorithm].with_flags(flags)
+        if isinstance(source, OrderBooks) and settings.architecture.order_flow:
+            architecture = replace(settings.architecture, order_book=True)
+            settings = replace(settings, architecture=architecture)
+        return cls(settings, source, flags["out"])
 
     @property
     def json_fields(self) -> dict[str, Any]:
         """The fields that every command's JSON file starts with."""
-        return {"origin": self.origin, "settings": asdict(self.settings)}
-
-    @property
-    def bars_description(self) -> str:
-        if self.data:
-            return ascii(self.data.name)
-        return f"{self.bar_count:,} generated bars with a planted signal of {self.signal:g}"
+        settings = {"algorithm": self.settings.architecture.algorithm, **asdict(self.settings)}
+        return {"origin": self.source.origin, "settings": settings}
 
     def bars(self) -> Bars:
-        if self.data is None:
-            return generate(self.bar_count, self.settings.seed, signal=self.signal)
-        bars = read_bars(self.data)
-        if self.settings.architecture.order_flow and bars.flow is None:
-            raise InputError(
-                f"--order-flow takes the columns buy_volume, sell_volume, bid_size and ask_size, "
-                f"and {self.data} has none of them."
-            )
-        return bars
+        return self.source.bars(self.settings)

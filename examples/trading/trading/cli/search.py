@@ -5,13 +5,15 @@ from typing import Any
 import click
 
 from trading import search as swarm
+from trading.algorithms import ALGORITHMS
 from trading.cli.device import on_gpu, prepare
 from trading.cli.options import RunConfig, shared_options
 from trading.errors import InputError, TradingError
+from trading.flags import flag
 from trading.folds import first_boundary, plan
 from trading.output import new_folder, write_json
 from trading.results import Metrics
-from trading.settings import Settings, flag
+from trading.settings import Settings
 
 _MIB = 2**20
 
@@ -19,7 +21,7 @@ _MIB = 2**20
 @click.command()
 @click.option("--trials", type=click.IntRange(1), default=16, help="Any number.")
 @click.option("--memory", type=click.IntRange(1), help="MiB for a trial, if less than is free.")
-@shared_options(without=[*swarm.SIZES, *swarm.RATES])
+@shared_options(without=[name for settings in ALGORITHMS.values() for name in settings.searched])
 def search(trials: int, memory: int | None, **flags: Any) -> None:
     """Search for sizes and rates by particle swarm.
 

@@ -8,7 +8,7 @@ import click
 
 from trading import plots
 from trading.bars import Bars
-from trading.cli.device import on_gpu, prepare
+from trading.cli.device import on_gpu, prepare, report_tuning
 from trading.cli.options import RunConfig, shared_options, was_typed
 from trading.errors import GradientCollapse, InputError
 from trading.folds import plan
@@ -22,8 +22,9 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.command()
 @click.option("--resume", type=_FOLDER, help="Go on with this folder's run, and its flags.")
 @click.option("--rewind", is_flag=True, help="Resume from the start of the last fold.")
+@click.option("--tune/--no-tune", default=True, help="Find the collector's fastest launch shape.")
 @shared_options()
-def train(resume: Path | None, rewind: bool, **flags: Any) -> None:
+def train(resume: Path | None, rewind: bool, tune: bool, **flags: Any) -> None:
     """Train, evaluate out of sample, and plot the equity and learning curves."""
     if resume and flags["out"]:
         raise InputError("--resume writes to the folder that it reads, so it takes no --out.")
@@ -42,7 +43,7 @@ def train(resume: Path | None, rewind: bool, **flags: Any) -> None:
     plan(len(bars), settings)  # too few bars are refused before anything slow
     with on_gpu():
         prepare([settings.architecture])
-        run, folder = _walk_forward(config, bars, checkpoint)
+        run, folder = _walk_forward(config, bars, checkpoint, tune)
 
     windows = {
         name: {metric: column.tolist() for metric, column in evaluation.metrics._asdict().items()}
@@ -50,41 +51,46 @@ def train(resume: Path | None, rewind: bool, **flags: Any) -> None:
     }
     rounds = [round_._asdict() for round_ in run.rounds]
     write_json(folder / "results.json", config.json_fields | {"rounds": rounds, "windows": windows})
-    plots.save(plots.equity(run, settings, config.bars_description), folder / "equity.png")
+    plots.save(plots.equity(run, settings, str(config.source)), folder / "equity.png")
     plots.save(plots.learning(run, settings), folder / "learning.png")
     _print_means(run)
     click.echo(f"\nresults.json, equity.png and learning.png are in {str(folder)!r}")
 
 
-def _walk_forward(config: RunConfig, bars: Bars, checkpoint: Path | None) -> tuple[Run, Path]:
+def _walk_forward(
+    config: RunConfig, bars: Bars, checkpoint: Path | None, tune: bool
+) -> tuple[Run, Path]:
     from trading.checkpoint import Checkpoints
     from trading.market import Market
     from trading.trainer import Trainer
 
     settings = config.settings
     trainer = Trainer(Market.from_bars(bars, settings), settings)
-    checkpoints = Checkpoints(bars, settings, config.origin)
+    checkpoints = Checkpoints(bars, settings, config.source.origin)
     if checkpoint:
         checkpoints.restore(trainer, checkpoint)
     folder = checkpoint.parent if checkpoint else new_folder(config.out)
     width, variant = settings.architecture.state_width, trainer.kernels.variant
     click.echo(f"{len(bars):,} bars, states {width} wide, weights loaded by {variant}")
+    if tune and not trainer.finished:
+        report_tuning(trainer.tune)
     click.echo(f"Checkpoints go in {str(folder)!r}\n")
 
-    click.echo("round     loss   gradient   reward   Sharpe ahead")
+    is_curious = settings.curiosity > 0
+    click.echo("round     loss   gradient   reward   Sharpe ahead" + is_curious * "   model error")
     while not trainer.finished:
         if len(trainer.rounds) % settings.rounds == 0:
             checkpoints.save(trainer, folder / _FOLD_START)
         checkpoints.save(trainer, folder / _LATEST)
         try:
-            loss, gradient, reward, sharpe = trainer.play_round()
+            loss, gradient, reward, sharpe, model_error = trainer.play_round()
         except GradientCollapse as error:
             raise GradientCollapse(
                 f"{error}\nGo on from before that round: train --resume {quote(str(folder))}, with "
                 "a lower --learning-rate. If it halts again, or stops trading, add --rewind."
             ) from None
-        number = len(trainer.rounds)
-        click.echo(f"{number:5} {loss:8.4f} {gradient:10.2e} {reward:+8.4f} {sharpe:+14.4f}")
+        row = f"{len(trainer.rounds):5} {loss:8.4f} {gradient:10.2e} {reward:+8.4f} {sharpe:+14.4f}"
+        click.echo(row + is_curious * f"{model_error:14.4f}")
     checkpoints.save(trainer, folder / _LATEST)
     return trainer.finish(), folder
 

@@ -9,7 +9,7 @@ struct Assignment {
   bool active;
 
   __device__ explicit Assignment(int episodes) {
-    const int index = blockIdx.x * kWarps + warp();
+    const int index = blockIdx.x * WARPS + warp();
     episode = min(index, episodes - 1);
     active = index < episodes;
   }

@@ -1,8 +1,6 @@
 // Streams the layers' rows through shared memory, two tiles ahead of their use.
 #pragma once
-#include "copy.cuh"
-
-constexpr int kTileRows = kFragment * larger(1, smaller(4, 256 / HIDDEN));  // about 17 KB at most
+#include "workspace.cuh"
 
 struct Span {
   int first, count;
@@ -18,22 +16,14 @@ __device__ Span span_of(int tile) {
   return {shape.first_weight + row * shape.row(), rows * shape.row()};
 }
 
-constexpr int kTilesPerPass =
-    2 * divide_up(HIDDEN, kTileRows) + divide_up(layer(kLayers - 1).outputs, kTileRows);
+constexpr int kTilesPerPass = 2 * divide_up(HIDDEN, kTileRows) + divide_up(HEAD_DIM, kTileRows);
 
 class TileStream {
  public:
-  static constexpr int kSlots = 2;
-
-  struct Storage {
-    alignas(128) bf16 tiles[kSlots][kTileRows * larger(layer(0).row(), layer(1).row())];
-    Channel channels[kSlots];
-  };
-
   // Every pass must be made, since a block may not end with a copy in flight.
-  __device__ TileStream(Storage& storage, const bf16* weights, int passes)
-      : storage_(storage), weights_(weights), total_(passes * kTilesPerPass) {
-    for (Channel& channel : storage.channels) channel.open();
+  __device__ TileStream(const bf16* weights, int passes)
+      : weights_(weights), total_(passes * kTilesPerPass) {
+    for (Channel& channel : workspace->tile_channels) channel.open();
     __syncthreads();
     for (int tile = 0; tile < kSlots; ++tile) fetch(tile);
   }
@@ -41,8 +31,8 @@ class TileStream {
   // Like release(), it is also a barrier for the block.
   __device__ const bf16* acquire() {
     __syncthreads();
-    storage_.channels[next_ % kSlots].wait(next_ / kSlots);
-    return storage_.tiles[next_ % kSlots];
+    workspace->tile_channels[next_ % kSlots].wait(next_ / kSlots);
+    return workspace->tiles[next_ % kSlots];
   }
 
   __device__ void release() {
@@ -55,10 +45,9 @@ class TileStream {
     if (tile >= total_) return;
     const Span span = span_of(tile % kTilesPerPass);
     const int slot = tile % kSlots;
-    storage_.channels[slot].start(storage_.tiles[slot], weights_ + span.first, span.count);
+    workspace->tile_channels[slot].start(workspace->tiles[slot], weights_ + span.first, span.count);
   }
 
-  Storage& storage_;
   const bf16* weights_;
   unsigned total_, next_ = 0;
 };

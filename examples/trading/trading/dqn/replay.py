@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 
 from trading import gpu
-from trading.collector import Episodes
-from trading.settings import Settings
+from trading.dqn.settings import DqnSettings
+from trading.episodes import Episodes
 
 _ALPHA = 0.5
 # Priorities are integers, since PyTorch's running sum of floats differs from run to run.
@@ -31,23 +31,25 @@ class Batch(NamedTuple):
 class Replay:
     """The replay memory. It keeps whole episodes, so each state is stored once."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: DqnSettings) -> None:
         self._settings = settings
         count = settings.replay_rounds * settings.episodes
-        self.episodes = Episodes.empty(settings.architecture, count, settings.steps)
-        self.priorities = gpu.empty(count, settings.steps, dtype=torch.int64)
-        for tensor in self.tensors():
-            tensor.zero_()
+        self.episodes = Episodes.zeros(settings.architecture, count, settings.steps)
+        self.returns = gpu.zeros(count, settings.steps)
+        self.priorities = gpu.zeros(count, settings.steps, dtype=torch.int64)
 
     def tensors(self) -> list[torch.Tensor]:
-        return [*self.episodes, self.priorities]
+        return [*self.episodes, self.returns, self.priorities]
 
-    def reserve(self, round_: int) -> Episodes:
-        """Returns the oldest round's rows for this round to fill, and gives them top priority."""
+    def reserve(self, round_: int) -> tuple[Episodes, torch.Tensor]:
+        """Gives the oldest round's rows top priority, for this round to fill.
+
+        Returns their episodes and their n-step returns.
+        """
         first = round_ % self._settings.replay_rounds * self._settings.episodes
         rows = slice(first, first + self._settings.episodes)
         self.priorities[rows] = self.priorities.max().clamp(min=_PRIORITY_UNIT)
-        return Episodes(*(tensor[rows] for tensor in self.episodes))
+        return Episodes(*(tensor[rows] for tensor in self.episodes)), self.returns[rows]
 
     def sample(self, uniform: torch.Tensor, beta: torch.Tensor) -> Batch:
         """Draws a transition for each uniform number, each from an equal share of all priority."""
@@ -57,14 +59,14 @@ class Replay:
         points = (shares * ends[-1]).long().minimum(ends[-1] - 1)
         indices = torch.searchsorted(ends, points, right=True)
 
-        episode, step = indices // steps, indices % steps
+        episode, step = self.episodes.locate(indices)
         steps_ahead = (steps - step).clamp(max=self._settings.n_step)
         weights = priorities[indices].float() ** -beta
         return Batch(
             indices,
             self.episodes.states[episode, step],
-            self.episodes.actions[episode, step].long(),
-            self.episodes.returns[episode, step],
+            self.episodes.actions[episode, step],
+            self.returns[episode, step],
             torch.full_like(weights, self._settings.discount) ** steps_ahead,
             self.episodes.states[episode, step + steps_ahead],
             weights / weights.max(),

@@ -1,9 +1,35 @@
-// From the head's outputs to an action: dueling streams, C51 expectations and exploration.
-// A whole warp calls each function, and every lane gets the result.
-#pragma once
+// DQN's kernels: dueling streams, C51 expectations, exploration and n-step returns.
+// A whole warp calls each device function, and every lane gets the result.
 #include <cmath>
 
-#include "shapes.cuh"
+#include "backtest.cuh"
+#include "episode.cuh"
+
+#ifndef ATOMS
+#error "ATOMS must be defined: the number of returns in a C51 distribution"
+#endif
+#ifndef VALUE_LIMIT
+#error "VALUE_LIMIT must be defined: the return of the last atom"
+#endif
+
+static_assert(NOISY && ATOMS >= 2);
+static_assert(HEAD_DIM == (1 + kChoices) * ATOMS, "the value and each choice have a row of atoms");
+
+// An episode has one start, one vector of noise, and draws for each step.
+struct Randomness {
+  const int* starts;
+  const Noise* noise;
+  const Draws* draws;
+  float epsilon;
+};
+
+// An episode has a row of each array for each step. `values` may be null.
+struct Estimates {
+  float* returns;
+  float (*values)[kChoices];
+  int n_step;
+  float discount;
+};
 
 template <class Combine>
 __device__ float across_lanes(float value, Combine combine) {
@@ -71,6 +97,41 @@ __device__ inline Action decide(const bf16* head, const float* draws, float epsi
   int order_type = 0;
   if constexpr (kOrderTypes > 0)
     order_type = explore(1, kOrderTypes, best_choice<kLevels, kOrderTypes>(head, values));
-  __syncwarp();  // the caller may now overwrite the head
   return action_of(level, order_type);
+}
+
+__device__ Action best_action(const bf16* head) { return decide(head, nullptr, 0, nullptr); }
+
+__device__ inline void sum_n_steps(int episode, int steps, const float* rewards,
+                                   const Estimates& estimates) {
+  const int first = episode * steps;
+#pragma unroll 1
+  for (int step = lane(); step < steps; step += kLanes) {
+    float sum = 0;
+#pragma unroll 1
+    for (int k = min(estimates.n_step, steps - step) - 1; k >= 0; --k)
+      sum = rewards[first + step + k] + estimates.discount * sum;
+    estimates.returns[first + step] = sum;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads, kBlocks)
+collect(const Weights* weights, Market market, int count, int steps, Randomness randomness,
+        Episodes episodes, Estimates estimates) {
+  const Assignment assignment(count);
+  const int episode = assignment.episode;
+  Network<true> network(*weights, randomness.noise[episode], steps);
+  play(market, randomness.starts[episode], steps, assignment, network, episodes, [&](int step) {
+    const int index = episode * steps + step;
+    float* values = estimates.values && assignment.active ? estimates.values[index] : nullptr;
+    return decide(network.activations(), randomness.draws[index], randomness.epsilon, values);
+  });
+  if (assignment.active) sum_n_steps(episode, steps, episodes.rewards, estimates);
+}
+
+// For rewards that have changed since they were collected.
+extern "C" __global__ void reestimate(int count, int steps, const float* rewards,
+                                      Estimates estimates) {
+  const auto [episode, active] = Assignment(count);
+  if (active) sum_n_steps(episode, steps, rewards, estimates);
 }

@@ -1,4 +1,5 @@
-// What the agent sees. Training and evaluation both build it here, so the two cannot drift apart.
+// What the agent sees, and what its orders earn. Training and evaluation both use this code, so
+// the two cannot drift apart.
 #pragma once
 #include "account.cuh"
 #include "shapes.cuh"
@@ -6,7 +7,8 @@
 struct Market {
   const MarketRow* features;
   const FlowRow* flow;
-  float volatility;
+  const float4* moves;
+  float volatility, spread, fee;
 
   // Called by a whole warp.
   __device__ void observe(int bar, const Account& account, bf16* state) const {
@@ -20,5 +22,9 @@ struct Market {
       else if (i < kFirstFlow + FLOW_DIM) item = flow[bar][i - kFirstFlow];
       state[i] = item;
     }
+  }
+
+  __device__ Outcome execute(int bar, Action action, Account& account) const {
+    return account.step(action, moves[bar], {volatility, spread, fee});
   }
 };

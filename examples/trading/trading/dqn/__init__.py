@@ -1,0 +1,1 @@
+"""Double DQN on C51 distributions, with noisy layers and prioritised replay."""
