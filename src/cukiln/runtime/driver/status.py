@@ -106,7 +106,7 @@ def library_missing(reason: str) -> DriverError:
         fix=[
             "install the NVIDIA driver",
             "start the container with --gpus all",
-            "compile without a GPU, by naming a target for cukiln.compile",
+            "if you need only to compile, name a target for cukiln.compile",
         ],
     )
 
