@@ -31,6 +31,8 @@ $ cukiln doctor               # by examining this machine
 
 [`explain`](explain.md) and [`doctor`](doctor.md) print the cause's name in brackets, such as
 `[stub-driver]`. Each name is a heading below. You can also search this page for an error's number.
+The causes that only cukiln's own exceptions have, such as `[template-conflict]`, are listed in
+[Errors](errors.md#exceptions-and-causes).
 
 Where a cause has several fixes, any one of them is enough, and those that need no root access come
 first. In a command, replace `FILE`, `LIBRARY`, `HEADER` or `PROGRAM` with your own.
