@@ -358,6 +358,20 @@ def test_long_fleet_is_cut_with_a_count_and_keeps_its_failures(page):
     ]
 
 
+def test_report_is_readable_on_a_terminal(shell):
+    machines = [f"H100, 580.{number}.01" for number in range(100, 170)] + ["A100, 580.65.06"]
+    Path("fleet.csv").write_text("\n".join(machines))
+    report = cukiln.check(cukiln.compile(FILL, "sm_90").cubin, fleet="fleet.csv")
+    lines = shell.display_formatter.format(report)[0]["text/plain"].splitlines()
+    assert lines[:4] == [
+        "cukiln.Report: 70 native, 1 fails",
+        "A100 with driver 580.65.06: fails [no-code-for-gpu]",
+        f"  {report.reason}",
+        f"  Fix: {report.fix}",
+    ]
+    assert lines[-1] == "and 21 more"
+
+
 def test_long_text_is_cut_with_a_count(page):
     build = cukiln.compile(f"__global__ void {'k' * 2998}() {{}}", "sm_90")
     assert rows(page(build))[1][0] == "k" * 1000 + "... (2,000 more characters)"

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from cukiln.binary.image import Entry
 from cukiln.compat.loaders import Verdict
 from cukiln.compat.rules import Machine
+from cukiln.errors import fix_lines, printable
 
 # From best to worst.
 VERDICTS = ("native", "jit", "partial", "unknown", "fails")
+_MOST_RESULTS_SHOWN = 50
 
 
 @dataclass(frozen=True)
@@ -83,15 +86,38 @@ class Report(Result):
         """Returns the table that a notebook shows for it."""
         from cukiln.html_tables import HtmlTable, tables_html
 
+        headings = "GPU", "Target", "Driver", "Verdict", "Reason", "Fix, any one of"
+        table = HtmlTable(headings, list(map(_table_row, self._results_as_shown())))
+        return tables_html(self._title(), [table])
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Writes what IPython shows on a terminal, where the repr would be one long line."""
+        results = self._results_as_shown()
+        lines = [self._title()]
+        for result in results[:_MOST_RESULTS_SHOWN]:
+            lines += _text_lines(result)
+        if more := len(results[_MOST_RESULTS_SHOWN:]):
+            lines.append(f"and {more:,} more")
+        printer.text(printable("\n".join(lines)))
+
+    def _title(self) -> str:
         verdicts = [result.verdict for result in self.results]
         counts = [f"{verdicts.count(name):,} {name}" for name in VERDICTS if name in verdicts]
         subject = "cukiln.Report on each generation of GPU" if self.is_survey else "cukiln.Report"
+        return f"{subject}: {', '.join(counts)}"
+
+    def _results_as_shown(self) -> list[Result]:
         results = list(self.results)
         if not self.is_survey:  # the worst first, since a long table loses its last rows
             results.sort(key=lambda result: -VERDICTS.index(result.verdict))
-        headings = "GPU", "Target", "Driver", "Verdict", "Reason", "Fix, any one of"
-        table = HtmlTable(headings, list(map(_table_row, results)))
-        return tables_html(f"{subject}: {', '.join(counts)}", [table])
+        return results
+
+
+def _text_lines(result: Result) -> list[str]:
+    driver = f" with driver {result.driver}" if result.driver else ""
+    cause = f" [{result.cause}]" if result.cause else ""
+    details = [*result.reason.splitlines(), *fix_lines(result.fix)]
+    return [f"{result.gpu}{driver}: {result.verdict}{cause}", *(f"  {line}" for line in details)]
 
 
 def _table_row(result: Result) -> tuple[str | None, ...]:
