@@ -4,13 +4,13 @@ from itertools import pairwise
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from trading.dqn.settings import DqnSettings
 from trading.errors import InputError
 from trading.features import WARM_UP
 from trading.folds import plan
-from trading.settings import Settings
 
 settings_of_any_size = st.builds(
-    Settings, folds=st.integers(1, 9), window=st.integers(2, 700), steps=st.integers(1, 700)
+    DqnSettings, folds=st.integers(1, 9), window=st.integers(2, 700), steps=st.integers(1, 700)
 )
 
 
@@ -37,5 +37,5 @@ def test_error_names_the_fewest_bars_that_do(settings):
 
 
 def test_epsilon_falls_to_its_floor_and_stays():
-    settings = Settings(rounds=8, epsilon_floor=0.1)
+    settings = DqnSettings(rounds=8, epsilon_floor=0.1)
     assert [settings.epsilon(round_) for round_ in (0, 1, 3, 4, 23)] == [1, 0.75, 0.25, 0.1, 0.1]
