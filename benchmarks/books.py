@@ -18,8 +18,8 @@ import databento_dbn as dbn
 import numpy as np
 import zstandard
 from trading.books.imbalance import imbalance
+from trading.books.levels import books_of
 from trading.books.reader import read_books
-from trading.books.tables import books_of
 from trading.reference import books as reference
 
 from benchmarks.harness import SCRATCH, interleave, limit, report

@@ -35,7 +35,7 @@ def plan(bars: int, settings: Settings) -> list[Fold]:
         bars_needed = max(2 * (WARM_UP + settings.steps), 2 * settings.folds * settings.window + 1)
         raise InputError(
             f"{bars:,} bars are too few, as these settings take {bars_needed:,}. "
-            "Give more, or lower --steps, --window or --folds."
+            "Give more, or lower --steps, --window or --folds, or for order books --bar-seconds."
         )
     span = windows * settings.window
     return [

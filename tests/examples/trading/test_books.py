@@ -1,5 +1,6 @@
 """Order-book files, with NumPy's imbalance. tests/gpu/trading compares the kernel with that."""
 
+import os
 import tracemalloc
 from itertools import groupby, pairwise
 
@@ -10,7 +11,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.books import EMPTY, SECOND, START, book, header, random_books, trade, write
-from trading.books import dbn, overlaps, tables
+from trading.books import dbn, levels, overlaps, summaries
 from trading.books.reader import read_books
 from trading.errors import InputError
 from trading.features import BOOK_FEATURES, FLOW_FEATURES, WARM_UP, flow_features, market_features
@@ -116,7 +117,7 @@ def test_bars_agree_with_a_loop_over_the_messages(whole):
 
 
 def test_prices_that_differ_in_their_last_unit_are_told_apart():
-    books = np.zeros((2, 10), tables.LEVEL)
+    books = np.zeros((2, 10), levels.LEVEL)
     books["bid_price"][:, 0], books["bid_size"][:, 0] = [2**60, 2**60 + 1], 2**32 - 1
     assert imbalance(books, np.array([0, 1]))[0, 0] == 2**32 - 1
 
@@ -164,6 +165,18 @@ def test_later_messages_change_no_earlier_bar_or_feature(file, whole, kept):
         np.testing.assert_array_equal(features(bars)[:count], features(whole)[:count])
 
 
+def test_placeholder_for_an_ask_makes_no_price(file):
+    asks = ASKS, [(2147, 1)], [(103, 1)]
+    messages = [book(seconds, BIDS, side) for seconds, side in enumerate(asks)]
+    assert read(write(file, messages)).close.tolist() == [100, 100, 101]
+
+
+def test_file_in_the_gap_of_another_is_not_taken_for_an_overlap(tmp_path):
+    write(tmp_path / "a.dbn", MESSAGES[:100] + MESSAGES[200:])
+    write(tmp_path / "b.dbn", MESSAGES[100:200])
+    assert "b.dbn: an earlier file reaches into its time, but lacks" in refusal(tmp_path)
+
+
 def test_longer_bars_hold_the_same_flow(file, whole):
     longer = read(write(file, MESSAGES), seconds=10)
     assert len(longer) == len({message.ts_recv // (10 * SECOND) for message in MESSAGES})
@@ -200,9 +213,10 @@ def test_trade_files_fill_in_and_count_nothing_twice(tmp_path):
 def test_folder_may_hold_what_a_download_brings(tmp_path, whole):
     write(tmp_path / "A.DBN.ZST", MESSAGES)
     write(tmp_path / "holiday.dbn.zst", [])
+    (tmp_path / "old.dbn").mkdir()
     (tmp_path / "manifest.json").write_text("{}")
     (tmp_path / "._A.DBN.ZST").write_bytes(b"\0\5\26\7")
-    assert_same(read(tmp_path), whole)
+    assert_same(read_books(str(tmp_path), imbalance=imbalance), whole)
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])
@@ -219,7 +233,7 @@ def test_zstd_file_may_have_many_frames(tmp_path, whole):
 
 def test_one_symbol_may_have_another_number_each_day(file):
     messages = [book(1, BIDS, ASKS, instrument=7), book(86_401, BIDS, ASKS, instrument=8)]
-    assert len(read(write(file, messages, symbols={"AAPL": [7, 8]}))) == 2
+    assert len(read(write(file, messages, symbols={"GOOG": [7, 8], "GOOGL": [8, 9]}))) == 2
 
 
 @pytest.mark.parametrize(
@@ -227,6 +241,8 @@ def test_one_symbol_may_have_another_number_each_day(file):
     [
         ({"instrument": 8}, None, "instrument 7 from publisher 1 and instrument 8"),
         ({"instrument": 8}, {"ESH4": [7], "ESM4": [8]}, "ESH4 from publisher 1 and ESM4"),
+        ({"instrument": 8}, {"AAPL": [7, 8], "MSFT": [8, 7]}, "AAPL from publisher 1 and MSFT"),
+        ({"instrument": 8}, {"ES.c.0": [7, 8]}, "ES.c.0 from publisher 1 and instrument 8"),
         ({"publisher": 2}, {"AAPL": [7]}, "publisher 1 and AAPL from publisher 2"),
     ],
 )
@@ -254,8 +270,8 @@ def test_files_of_two_instruments_are_refused(tmp_path):
         ([trade(1, "B", 1)], {"schema": "trades"}, "Trades alone"),
         ([book(1, BIDS, ASKS), *[trade(1, "B", 1)] * 23], {}, "message 2 is damaged"),
         ([book(2, BIDS, ASKS), book(1, BIDS, ASKS)], {}, "message 2 has no ts_recv, or is out of"),
-        ([book(1, BIDS), book(2, [], ASKS)], {}, "both a bid and an ask"),
-        ([book(1, [(-3, 1)], [(-2, 1)])], {}, "a mid price of -2.5"),
+        ([book(1, BIDS), book(2, [], ASKS)], {}, "a bid and an ask near each other"),
+        ([book(1, [(-31, 1)], [(-30, 1)])], {}, "a mid price of -30.5"),
     ],
 )
 def test_unusable_file_is_refused_with_its_cause(file, messages, fields, words):
@@ -286,8 +302,29 @@ def test_damaged_or_foreign_file_is_refused(tmp_path):
         assert refusal(path).startswith(f"{path}: ")
 
 
+@pytest.mark.parametrize("compress", [bytes, zstandard.compress])
+def test_header_of_an_absurd_length_is_refused_unread(file, compress):
+    file.write_bytes(compress(header()[:7] + b"\xff" + header()[8:]))
+    assert "its header would have 4,278" in refusal(file)
+
+
+def test_what_is_no_file_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe.dbn")
+    assert "a pipe or a device" in refusal(tmp_path)
+    assert "File name too long" in refusal(tmp_path / ("x" * 300) / "a.mbp-10.dbn")
+    assert "no mbp-10 message" in refusal()
+
+
+def test_limit_on_bars_holds_for_all_the_files_together(tmp_path, monkeypatch):
+    for start in range(0, 400, 100):
+        write(tmp_path / f"{start}.dbn", MESSAGES[start : start + 100])
+    monkeypatch.setattr(summaries, "MAX_BARS", 40)
+    with pytest.raises(InputError, match=r"00\.dbn: the files make over 40 bars"):
+        read_books(tmp_path, threads=1)
+
+
 def test_input_past_the_limits_is_refused(file, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_BARS", 50)
+    monkeypatch.setattr(summaries, "MAX_BARS", 50)
     assert "over 50 bars. Raise --bar-seconds" in refusal(write(file, MESSAGES))
     monkeypatch.setattr(overlaps, "_MAX_SIMULTANEOUS", 5)
     assert "over 5 messages have the ts_recv" in refusal(write(file, [book(1, BIDS, ASKS)] * 6))

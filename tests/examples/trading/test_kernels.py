@@ -5,7 +5,7 @@ import pytest
 from support.trading import FOLDER, small
 from trading import kernels
 from trading.algorithms import ALGORITHMS
-from trading.books.tables import BOOK_LEVELS, LEVEL
+from trading.books.levels import BOOK_LEVELS, LEVEL
 from trading.dqn.settings import DqnArchitecture
 from trading.errors import InputError
 from trading.results import Metrics

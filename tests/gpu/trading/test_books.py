@@ -13,8 +13,8 @@ from trading.agents import new_agent
 from trading.backtest import Backtest
 from trading.books import dbn
 from trading.books.imbalance import imbalance
+from trading.books.levels import LEVEL
 from trading.books.reader import read_books
-from trading.books.tables import LEVEL
 from trading.collector import Collector
 from trading.features import flow_features
 from trading.kernels import Kernels

@@ -50,7 +50,7 @@ def test_ppo_with_curiosity_trains_on_order_books_and_resumes(tmp_path):
         write(books / f"{start}.dbn.zst", messages[start : start + 1600])
     flags = ["--algorithm=ppo", "--curiosity=0.1", "--order-flow", "--bar-seconds=0.5", "--no-tune"]
     output = success("train", *SMALL_FLAGS, *flags, f"--data={books}", f"--out={tmp_path}/run")
-    assert "2 files read" in output and "states 64 wide" in output and "model error" in output
+    assert "states 64 wide" in output and "model error" in output
     results = (tmp_path / "run/results.json").read_text()
     assert json.loads(results)["origin"] == {"data": str(books), "bar_seconds": 0.5}
     success("train", f"--resume={tmp_path}/run", "--rewind", "--no-tune")

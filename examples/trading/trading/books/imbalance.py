@@ -7,7 +7,7 @@ import torch
 
 import cukiln
 from trading import gpu
-from trading.books.tables import BOOK_LEVELS, Books, Integers
+from trading.books.levels import BOOK_LEVELS, Books, Integers
 from trading.kernels import CUDA, WARP_SIZE
 
 

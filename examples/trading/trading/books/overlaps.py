@@ -39,7 +39,7 @@ class End:
             return End(self.time, self.messages | other.messages)
         return self if self.time > other.time else other
 
-    def later(self, chunks: Iterable[Messages]) -> Iterator[Messages]:
+    def messages_after(self, chunks: Iterable[Messages]) -> Iterator[Messages]:
         """Yields the messages that come after this end, in chunks that are not empty."""
         repeats = self.messages.copy()
         for chunk in chunks:

@@ -3,21 +3,20 @@
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from trading.bars import Bars
 from trading.books.dbn import BOOKS, TRADES, DbnFile
-from trading.books.joining import joined
-from trading.books.paths import dbn_files
+from trading.books.joining import join_into_bars
+from trading.books.levels import Imbalance
+from trading.books.paths import StrPath, dbn_files
 from trading.books.summaries import summarise
-from trading.books.tables import Imbalance
 from trading.errors import InputError
 
 _MAX_THREADS = 16  # each holds a chunk, and a pinned copy of it
 
 
 def read_books(
-    paths: Iterable[Path],
+    paths: StrPath | Iterable[StrPath],
     bar_seconds: float = 1.0,
     *,
     imbalance: Imbalance | None = None,
@@ -26,7 +25,7 @@ def read_books(
     """Returns the bars of some files and folders.
 
     Args:
-        paths: Files, and folders of files.
+        paths: A file or a folder of files, or several of those.
         bar_seconds: The length of a bar.
         imbalance: Computes the order-flow imbalance. Without it, the bars have no `book`.
         threads: How many files to read at a time. The default is one for each core.
@@ -34,18 +33,19 @@ def read_books(
     if not 1e-6 <= bar_seconds <= 86_400:
         raise InputError(f"--bar-seconds must be from 1e-06 to 86400, not {bar_seconds}")
     files = list(map(DbnFile, dbn_files(paths)))
+    _require_one_instrument(files)
     threads = threads or min(len(os.sched_getaffinity(0)), _MAX_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         summaries = summarise(files, round(bar_seconds * 1e9), imbalance, pool)
-        _require_one_instrument(files)
         books, trades = (
             [summary for summary in summaries if summary.file.schema == schema]
             for schema in (BOOKS, TRADES)
         )
         if not books:
-            place = f"{files[0].path} or the other files" if len(files) > 1 else files[0].path
-            raise InputError(f"There is no {BOOKS} message in {place}. Trades alone make no bars.")
-        return joined(books, trades, imbalance, pool)
+            place = files[0].path if len(files) == 1 else f"any of the {len(files)} files"
+            reason = " Trades alone make no bars." if trades else ""
+            raise InputError(f"There is no {BOOKS} message in {place}.{reason}")
+        return join_into_bars(books, trades, imbalance, pool)
 
 
 def _require_one_instrument(files: Iterable[DbnFile]) -> None:

@@ -4,38 +4,23 @@ A bar may be spread over several chunks and files. Each gives a row for its part
 `combined` joins those by the same rules that joined the messages.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from databento import FIXED_PRICE_SCALE, UNDEF_PRICE
 from numpy.typing import NDArray
 
-from trading.bars import MAX_BARS
 from trading.books.dbn import Messages
+from trading.books.levels import Books, Imbalance, Integers
 from trading.errors import InputError
 
-Integers = NDArray[np.int64]
-Books = NDArray[Any]  # of the shape [messages, BOOK_LEVELS], and the dtype LEVEL
 Table = dict[str, NDArray[Any]]  # its column `bar` numbers the bars, and never falls
-
-# Takes books, and the index of the book before the first bar and of each bar's last book.
-# Returns each bar's order-flow imbalance at each level.
-Imbalance = Callable[[Books, Integers], Integers]
-
-BOOK_LEVELS = 10
-LEVEL = np.dtype(
-    [("bid_price", "i8"), ("ask_price", "i8"), ("bid_size", "u4"), ("ask_size", "u4"), ("", "V8")]
-)
 
 SUMS = "volume", "buy_volume", "sell_volume", "best_imbalance", "total_imbalance"
 _REDUCTIONS = {"high": np.maximum, "low": np.minimum} | dict.fromkeys(SUMS, np.add)
-
-
-def books_of(messages: Messages) -> Books:
-    """Returns a view of the levels, with which each MBP-10 message ends."""
-    rows = messages.view(np.uint8).reshape(len(messages), -1)
-    return rows[:, -BOOK_LEVELS * LEVEL.itemsize :].view(LEVEL)
+# A spread, over the mid price. A wider one has a placeholder for a side, as after a market closes.
+_WIDEST = 0.2
 
 
 def trades_table(messages: Messages, bars: Integers) -> Table:
@@ -47,13 +32,14 @@ def trades_table(messages: Messages, bars: Integers) -> Table:
 
 def prices_table(books: Books, bars: Integers) -> Table:
     bids, asks = books[:, 0]["bid_price"].copy(), books[:, 0]["ask_price"].copy()
-    is_quoted = (asks != UNDEF_PRICE) & (bids <= asks)  # an undefined bid is above any ask
-    bids, asks = bids[is_quoted], asks[is_quoted]
-    middles = (bids / 2 + asks / 2) / FIXED_PRICE_SCALE
+    spreads, middles = asks - bids, bids / 2 + asks / 2
+    # An undefined bid is above any ask.
+    is_quoted = (asks != UNDEF_PRICE) & (bids <= asks) & (spreads <= _WIDEST * np.abs(middles))
+    spreads, middles = (column[is_quoted] / FIXED_PRICE_SCALE for column in (spreads, middles))
     if (middles <= 0).any():
         raise InputError(f"it has a mid price of {middles.min():g}, and prices must be positive")
     prices = dict.fromkeys(("open", "high", "low", "close"), middles)
-    return _by_bar({"bar": bars[is_quoted], "spread": (asks - bids) / FIXED_PRICE_SCALE, **prices})
+    return _by_bar({"bar": bars[is_quoted], "spread": spreads, **prices})
 
 
 def depth_table(books: Books, bars: Integers, imbalance: Imbalance | None) -> Table:
@@ -76,11 +62,6 @@ def imbalance_columns(by_level: Integers) -> Table:
 def combined(tables: Sequence[Table]) -> Table:
     """Joins the tables of consecutive runs of messages."""
     return _by_bar({name: np.concatenate([each[name] for each in tables]) for name in tables[0]})
-
-
-def check_count(bars: int) -> None:
-    if bars > MAX_BARS:
-        raise InputError(f"there are over {MAX_BARS:,} bars. Raise --bar-seconds")
 
 
 def _by_bar(rows: Table) -> Table:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from trading.bars import Bars
-from trading.books.paths import dbn_files, names_books
+from trading.books.paths import names_books
 from trading.errors import InputError
 from trading.files import read_bars
 from trading.settings import Settings
@@ -71,12 +71,9 @@ class OrderBooks:
         if settings.architecture.order_flow:
             from trading.books.imbalance import imbalance
 
-            bars = read_books(self.paths, self.bar_seconds, imbalance=imbalance)
-        else:
-            bars = read_books(self.paths, self.bar_seconds)
-        hint = "" if bars.book else ". The agent sees their levels only with --order-flow"
-        click.echo(f"Order books: {len(dbn_files(self.paths)):,} files read{hint}")
-        return bars
+            return read_books(self.paths, self.bar_seconds, imbalance=imbalance)
+        click.echo("The agent sees the order books' levels only if you add --order-flow.")
+        return read_books(self.paths, self.bar_seconds)
 
 
 # Each one's `origin` holds the flags that it stands for, by their names in Python.
