@@ -28,7 +28,7 @@ for step; do
     if [ "$step" = tests ]; then
         # Interrupted, pytest still reports the failures so far.
         timeout --signal=INT --kill-after=20 500 \
-            python3 -m pytest -q -n 6 -m gpu --tb=short tests/{gpu,functions,sanitizer,tuning} ||
+            python3 -m pytest -q -n 8 -m gpu --tb=short tests/{gpu,functions,sanitizer,tuning} ||
                 status=1
     elif [ "$step" = study ]; then
         for flags in --algorithm={dqn,ppo}\ --curiosity={0,0.1}; do
