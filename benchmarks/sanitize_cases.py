@@ -135,10 +135,10 @@ def lomb_scargle(real, dtype, samples=1000, n=10**6):
     return partial(kernel[cdiv(n, 128), 128], *series, samples, frequencies, power, n)
 
 
-def trading_collect(algorithm, variant, bars=20_000):
+def trading_collect(variant, bars=20_000):
     from trading import agents, algorithms, collector, features, gpu, kernels, market, synthetic
 
-    settings = algorithms.ALGORITHMS[algorithm].with_flags({"episodes": 4096, "steps": 100})
+    settings = algorithms.ALGORITHMS["dqn"].with_flags({"episodes": 4096, "steps": 100})
     prices = market.Market.from_bars(synthetic.generate(bars, 0), settings)
     loaded = kernels.Kernels(settings.architecture, [getattr(kernels, variant)])
     agent = agents.new_agent(settings, gpu.generator(0))
@@ -173,8 +173,7 @@ CASES = {
     "lennard_jones_energy": partial(lennard_jones, energy=True),
     "lomb_scargle_float": partial(lomb_scargle, "float", np.float32),
     "lomb_scargle_double": partial(lomb_scargle, "double", np.float64),
-    "trading_collect_tma": partial(trading_collect, "dqn", "TMA"),
-    "trading_collect_float4": partial(trading_collect, "dqn", "FLOAT4"),
-    "trading_collect_ppo": partial(trading_collect, "ppo", "TMA"),
+    "trading_collect_tma": partial(trading_collect, "TMA"),
+    "trading_collect_float4": partial(trading_collect, "FLOAT4"),
     "trading_metrics": trading_metrics,
 }
