@@ -1,6 +1,5 @@
 """Compiling and loading through the drop-in, with the real compilers and a stand-in driver."""
 
-import gc
 import io
 import pickle
 import subprocess
@@ -187,11 +186,9 @@ def test_kernels_and_variables_go_by_expression_or_symbol(cupy):
 def test_global_keeps_its_module_loaded(cupy, standin):
     pointer = RawModule(code=TEMPLATES).get_global("_weights")
     modules._cached_modules.clear()
-    gc.collect()
-    loaded = standin.modules
+    loaded = standin.settled_modules()
     del pointer
-    gc.collect()
-    assert standin.modules == loaded - 1
+    assert standin.settled_modules() == loaded - 1
 
 
 def test_compile_error_is_cupys_and_ours_and_pickles(cupy):

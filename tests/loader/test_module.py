@@ -41,7 +41,7 @@ def test_template_goes_by_either_spelling(standin):
 
 
 def test_code_is_unloaded_with_its_last_user_and_no_sooner(standin):
-    before = standin.modules
+    before = standin.settled_modules()
     module = cukiln.jit(KERNELS)
     launch, variable = module["nothing"][1, 1], module.variable("counter")
     del module

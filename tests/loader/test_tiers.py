@@ -1,4 +1,3 @@
-import gc
 import threading
 
 import pytest
@@ -42,8 +41,7 @@ def test_existing_launch_moves_over_and_the_old_code_stays_loaded(standin, gate)
     launch = module["probe"].configure(1, 1, shared_bytes=100_000)
     before = function_handle(module["probe"])
     assert (module.tier, module.wait(0.01)) == ("quick", False)
-    gc.collect()
-    loaded = standin.modules
+    loaded = standin.settled_modules()
     gate.set()
     assert (module.wait(), module.tier) == (True, "full")
     launch(None)

@@ -56,8 +56,7 @@ def test_other_threads_launch_as_ever_during_a_capture(module, standin):
 
 
 def test_module_and_arrays_live_as_long_as_the_graph_and_no_longer(standin):
-    gc.collect()
-    before = standin.modules, standin.allocations, standin.graphs
+    before = standin.settled_modules(), standin.allocations, standin.graphs
     arrays = [cukiln.Buffer(8, np.float32), framework(A)()]
     alive = list(map(weakref.ref, arrays))
     with cukiln.capture() as graph:

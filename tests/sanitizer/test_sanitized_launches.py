@@ -1,7 +1,6 @@
 """The host's side of a sanitized launch, against the stand-in driver, which runs no twin."""
 
 import ctypes
-import gc
 import struct
 import subprocess
 import sys
@@ -203,8 +202,7 @@ def test_warning_that_is_an_error_refuses_every_launch(standin):
 
 
 def test_twins_are_unloaded_with_their_module(standin):
-    gc.collect()
-    before = standin.modules
+    before = standin.settled_modules()
     module = cukiln.jit(CALLS)
     with cukiln.sanitize():
         module["fill"][1, 32](floats(32), 32)

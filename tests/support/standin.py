@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import json
 import subprocess
 from pathlib import Path
@@ -83,6 +84,16 @@ class StandIn:
     def jit_gives(self, cubin):
         self.__dict__["cubin"], self.linked_size = cubin, len(cubin)
         ctypes.c_char_p.in_dll(self.library, "standin_linked").value = cubin
+
+    def settled_modules(self):
+        """Counts the loaded modules, once all that earlier tests left behind has been freed.
+
+        Freeing one object can make garbage of others, so one collection is not always enough.
+        """
+        before = None
+        while gc.collect() or before != self.modules:
+            before = self.modules
+        return before
 
     def calls(self):
         """Returns the driver calls that were made since this was last called."""

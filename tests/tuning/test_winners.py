@@ -70,8 +70,7 @@ def test_known_call_runs_no_python(monkeypatch):
 
 
 def test_tuned_kernel_that_is_dropped_unloads_its_code(standin):
-    gc.collect()
-    before, twice = standin.modules, tune()
+    before, twice = standin.settled_modules(), tune()
     twice(*arrays())
     assert standin.modules > before
     del twice
