@@ -229,7 +229,8 @@ def test_exported_program_keeps_its_sizes_symbolic_and_can_be_saved(torch, randn
     shapes = {"x": {0: torch.export.Dim("size")}}
     model = copy.deepcopy(Model())
     program = torch.export.export(model, (randn(8),), dynamic_shapes=shapes, strict=strict)
-    assert torch.ops.tests.exported.default in [node.target for node in program.graph.nodes]
+    # By name, since PyTorch makes a new object for it when an earlier namesake is collected.
+    assert "tests.exported.default" in [str(node.target) for node in program.graph.nodes]
     torch.export.save(program, file := io.BytesIO())
     x = randn(300)
     torch.testing.assert_close(torch.export.load(file).module()(x), own_wave(0.5, x, x))
