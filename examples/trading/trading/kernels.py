@@ -19,7 +19,7 @@ VARIANTS = (TMA, FLOAT4)
 # supported GPU has 99 KiB. The other sizes are a quarter of an H100's, an A100's and an H100's.
 LAUNCH_SHAPES = {"WARPS": (16, 4, 8, 32), "SHARED_KIB": (99, 55, 163, 227)}
 DEFAULT_SHAPE = {name: values[0] for name, values in LAUNCH_SHAPES.items()}
-FULL_GPU = 2**14  # with this many episodes, more of them do not change which shape is fastest
+FULL_GPU = 2**14  # episodes. Larger batches share this one's winner, which keeps a search small
 
 # A thread may have only 64 registers, and the collector keeps a few values past those on its
 # stack. An array that fell into local memory would break this budget.

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+import cukiln
+
 FRAGMENT = 16  # a side of the tensor cores' product
 _SKEW = 8  # added to a row, so that rows start in different banks of shared memory
 
@@ -58,4 +60,4 @@ class Layout:
 
 
 def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+    return cukiln.cdiv(count, multiple) * multiple

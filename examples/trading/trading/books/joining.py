@@ -22,10 +22,11 @@ def join_into_bars(
     imbalance: Imbalance | None,
     pool: Executor,
 ) -> Bars:
+    depths = [table for summary in books for table in summary.depths]
     if imbalance:
-        _add_seams(books, imbalance)
+        _add_seams(depths, books, imbalance)
     parts = (
-        [table for summary in books for table in summary.depths],
+        depths,
         [table for summary in books for table in summary.prices],
         [table for summary in books for table in summary.trades],
     )
@@ -51,12 +52,11 @@ def join_into_bars(
     return Bars(**candles, flow=filled(OrderFlow), book=book)
 
 
-def _add_seams(books: Sequence[Summary], imbalance: Imbalance) -> None:
+def _add_seams(depths: Sequence[Table], books: Sequence[Summary], imbalance: Imbalance) -> None:
     """Adds the imbalance of each chunk's first message, which needs the last book before it."""
     edges = np.concatenate([edge for summary in books for edge in summary.edges])
     # The changes lead by turns across a chunk, and from its last book to the next one's first.
     seams = imbalance(edges, np.arange(len(edges)))[1::2]
-    depths = [table for summary in books for table in summary.depths]
     for name, column in imbalance_columns(seams).items():
         for depth, seam in zip(depths[1:], column, strict=True):
             depth[name][0] += seam
